@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.25)
+project(tensord VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TENSORD_CUDA "Build the CUDA back end if nvcc is found" ON)
+set(TENSORD_CUDA_ARCHITECTURES "90" CACHE STRING
+    "Compute capabilities to build for, such as 80;90, or all")
+set(TENSORD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+option(TENSORD_TESTS "Build the tests and benchmarks" ON)
+
+include(cmake/toolchain.cmake)
+
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(mimalloc CONFIG REQUIRED)
+
+add_subdirectory(protos)
+add_subdirectory(kernels)
+add_subdirectory(formats)
+add_subdirectory(server)
+
+if(TENSORD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

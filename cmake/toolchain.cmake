@@ -1,0 +1,44 @@
+# Compiler and linker settings that every target shares.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+find_program(TENSORD_CCACHE ccache)
+if(TENSORD_CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${TENSORD_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${TENSORD_CCACHE})
+endif()
+find_program(TENSORD_MOLD ld.mold)
+if(TENSORD_MOLD)
+  get_filename_component(mold_folder ${TENSORD_MOLD} DIRECTORY)
+  add_link_options(-B${mold_folder} -fuse-ld=mold)
+endif()
+add_link_options(-Wl,--as-needed)
+
+include_directories(${PROJECT_SOURCE_DIR})
+# The packaged Abseil was built with NDEBUG, and absl::Mutex does not link without it.
+add_compile_definitions(NDEBUG)
+# Without contraction into FMA, every vector target and the GPU round alike.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
+
+if(TENSORD_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")
+  add_compile_options(-fsanitize=${TENSORD_SANITIZE} -fno-sanitize-recover=all)
+  # GCC's null checks stop Abseil's hash tables from being constant expressions; ASan still
+  # catches a null pointer that is used.
+  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute
+                      "SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/unsanitized_libraries.h")
+  add_link_options(-fsanitize=${TENSORD_SANITIZE})
+endif()

@@ -1,0 +1,6 @@
+add_subdirectory(tensor)
+add_subdirectory(graph)
+add_subdirectory(ops)
+add_subdirectory(runtime)
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,2 @@
+add_library(tensord_runtime kernel_table.cc)
+target_link_libraries(tensord_runtime PUBLIC tensord_graph)
