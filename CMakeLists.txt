@@ -8,6 +8,7 @@ set(TENSORD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 option(TENSORD_TESTS "Build the tests and benchmarks" ON)
 
 include(cmake/toolchain.cmake)
+include(cmake/cuda.cmake)
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
