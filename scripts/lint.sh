@@ -70,6 +70,8 @@ else
 fi
 check shellcheck '(\.sh|^dev|^\.ci/run)$' "$tools/shellcheck" --external-sources
 check buf '(\.proto|^buf\.yaml)$' buf_lint
+# Generated modules have their types in a stub beside them.
+files=("${files[@]/%_pb2.py/_pb2.pyi}")
 check mypy '^(client|scripts|bench|deploy)/.*\.py$' "$deps/python/bin/mypy" --no-error-summary
 check clang-tidy "$cpp" clang_tidy
 

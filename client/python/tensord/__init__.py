@@ -1,0 +1,58 @@
+"""Client for tensord, a tensor-operation server.
+
+>>> c = tensord.connect("localhost:50051")
+>>> c.run("scale", np.arange(4.0), scale=0.5)
+array([0. , 0.5, 1. , 1.5])
+"""
+
+from tensord._client import Client, connect
+from tensord._dtypes import DTYPES
+from tensord._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    CancelledError,
+    DataLossError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    TensordError,
+    UnauthenticatedError,
+    UnavailableError,
+    UnimplementedError,
+    UnknownError,
+)
+from tensord._remote import Ref, RemoteArray
+from tensord._request import Node
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DTYPES",
+    "AbortedError",
+    "AlreadyExistsError",
+    "CancelledError",
+    "Client",
+    "DataLossError",
+    "DeadlineExceededError",
+    "FailedPreconditionError",
+    "InternalError",
+    "InvalidArgumentError",
+    "Node",
+    "NotFoundError",
+    "OutOfRangeError",
+    "PermissionDeniedError",
+    "Ref",
+    "RemoteArray",
+    "ResourceExhaustedError",
+    "TensordError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "UnimplementedError",
+    "UnknownError",
+    "connect",
+]

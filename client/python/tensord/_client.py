@@ -1,0 +1,257 @@
+"""The connection and its calls."""
+
+import builtins
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import grpc
+import numpy as np
+import numpy.typing as npt
+
+from tensord import _errors, _request
+from tensord._dtypes import Array, as_array, dtype_name
+from tensord._remote import Named, Ref, RemoteArray, name_of
+from tensord._request import Node
+from tensord._transfer import Download, Upload
+from tensord.v1 import SERVICE, Stub
+from tensord.v1 import tensor_service_pb2 as pb
+
+Input = npt.ArrayLike | Ref | RemoteArray | None
+Names = str | Sequence[str]
+
+
+def connect(address: str | None = None, *, timeout: float | None = None) -> "Client":
+    """Returns a client of the server at `address`: "host:port" or "unix:PATH".
+
+    The address defaults to $TENSORD_ADDRESS, then to localhost:50051. The first call opens the
+    connection. `timeout` is the seconds allowed to each call that sets none of its own.
+    """
+    address = address or os.environ.get("TENSORD_ADDRESS") or "localhost:50051"
+    # Replies are read on the calling thread, which saves two hand-overs a message.
+    options = [("SingleThreadedUnaryStream", 1)]
+    return Client(grpc.insecure_channel(address, options), timeout=timeout)
+
+
+@contextlib.contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as failure:
+        raise _errors.from_rpc_error(failure) from None
+
+
+@contextlib.contextmanager
+def _downloading(call: Any) -> Iterator[Download]:
+    try:
+        download = Download(call)
+        yield download
+        download.finish()
+    except grpc.RpcError as failure:
+        raise _errors.from_rpc_error(failure) from None
+    except BaseException:
+        call.cancel()  # So that the server stops too, as on Ctrl-C.
+        raise
+
+
+class Client:
+    """Calls one server. Threads may share it. Failures raise a subclass of TensordError."""
+
+    def __init__(self, channel: grpc.Channel, *, timeout: float | None = None) -> None:
+        """Takes over `channel`; `connect` makes the usual one."""
+        self._channel = channel
+        self._default_timeout = timeout
+        self._stub = Stub(channel)
+        # A result's size is not known beforehand, so every run goes through RunStream, which can
+        # return any. A stream of one request looks unary on the wire and needs no writing thread.
+        self._run_small: Any = channel.unary_stream(f"/{SERVICE}/RunStream")
+        self._run_large: Any = channel.stream_stream(f"/{SERVICE}/RunStream")
+        self._get: Any = channel.unary_stream(f"/{SERVICE}/GetTensor")
+        self._put: Any = channel.stream_unary(f"/{SERVICE}/PutTensor")
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def run(
+        self,
+        op: str | Sequence[Node],
+        /,
+        *inputs: Input,
+        outputs: Names | None = None,
+        store_as: Names = (),
+        release: Named | Sequence[Named] = (),
+        idle_seconds: int = 0,
+        device: str = "",
+        request_id: str = "",
+        timeout: float | None = None,
+        **parameters: Any,
+    ) -> Any:
+        """Runs an operator, or a graph given as its nodes.
+
+        Args:
+            inputs: Arrays and resident tensors, by position. None skips an optional one.
+            outputs: The values wanted; by default the operator's, or those of the last node.
+            store_as: Names under which the outputs stay on the server; "" returns that one.
+            release: Resident tensors to delete if the run succeeds.
+            idle_seconds: Deletes what is stored after this long without use.
+            device: "cpu", "cuda" or "cuda:1"; by default the server chooses.
+            request_id: Appears in the server's log.
+            parameters: The operator's parameters, or the graph's inputs, by name.
+
+        Returns:
+            A NumPy array, or a RemoteArray for a stored output. A tuple of them if there are
+            several, if `outputs` is a list, or if the operator gives any number, as split does.
+        """
+        message = pb.RunStreamRequest(stop_on_error=True)
+        request = message.runs.add(
+            outputs=_request.names(outputs or ()),
+            store_as=_request.names(store_as),
+            release=map(name_of, [release] if isinstance(release, Named) else release),
+            idle_seconds=idle_seconds,
+            device=device,
+            encoding="data",
+            id=request_id,
+        )
+        if any(name.startswith("tmp/") for name in request.store_as):
+            raise _errors.InvalidArgumentError(
+                'a name that starts with "tmp/" would not outlive this run; choose another'
+            )
+        upload = _describe(request, op, inputs, parameters)
+        tensors, results = self._run(message, upload, timeout)
+        if outputs is None:
+            # The server numbers the outputs of an operator that gives any number: y0, y1, ...
+            single = len(results) == 1 and not (request.op and tensors[0].name.endswith("0"))
+        else:
+            single = isinstance(outputs, str)
+        return results[0] if single else results
+
+    def put(
+        self,
+        name: str,
+        array: npt.ArrayLike,
+        *,
+        device: str = "",
+        idle_seconds: int = 0,
+        timeout: float | None = None,
+    ) -> RemoteArray:
+        """Keeps `array` on the server under `name`, in place of what that held."""
+        request = pb.PutTensorRequest(device=device, idle_seconds=idle_seconds)
+        request.tensor.name = name
+        upload = Upload()
+        upload.describe(as_array(array), request.tensor)
+        with _translating_errors():
+            reply = self._put(upload.messages(request), self._timeout(timeout))
+        return RemoteArray(self, pb.PutTensorResponse.FromString(reply).tensor)
+
+    def get(self, tensor: Named, *, timeout: float | None = None) -> Array:
+        """Downloads a resident tensor."""
+        request = pb.GetTensorRequest(name=name_of(tensor))
+        with _downloading(self._get(request.SerializeToString(), self._timeout(timeout))) as reply:
+            found = reply.first(pb.GetTensorResponse).tensor
+            if isinstance(tensor, Ref) and tensor.version not in (0, found.version):
+                message = f"{tensor.name!r} has version {found.version}, not {tensor.version}"
+                raise _errors.AbortedError(message, subject=tensor.name)
+            return reply.array(found)
+
+    def array(self, name: str, *, timeout: float | None = None) -> RemoteArray:
+        """Returns a handle on a tensor that is resident already, without downloading it."""
+        for info in self._tensors(name, timeout):
+            if info.name == name:
+                return RemoteArray(self, info)
+        raise _errors.NotFoundError(f"there is no tensor {name!r}", "TENSOR_NOT_FOUND", name)
+
+    def list(self, prefix: str = "", *, timeout: float | None = None) -> builtins.list[RemoteArray]:
+        """Returns the resident tensors whose names start with `prefix`."""
+        return [RemoteArray(self, info) for info in self._tensors(prefix, timeout)]
+
+    def delete(self, *tensors: Named, prefix: str = "", timeout: float | None = None) -> int:
+        """Deletes these tensors, and all under a non-empty `prefix`. Returns how many existed."""
+        request = pb.DeleteTensorsRequest(names=map(name_of, tensors), prefix=prefix)
+        with _translating_errors():
+            return int(self._stub.DeleteTensors(request, self._timeout(timeout)).deleted)
+
+    def ops(
+        self,
+        op: str = "",
+        *,
+        device: str = "",
+        dtype: npt.DTypeLike | None = None,
+        timeout: float | None = None,
+    ) -> builtins.list[pb.OpInfo]:
+        """Describes the operators; each argument narrows the list."""
+        request = pb.ListOpsRequest(op=op, device=device)
+        if dtype is not None:
+            request.dtype = dtype if isinstance(dtype, str) else dtype_name(np.dtype(dtype))
+        with _translating_errors():
+            return list(self._stub.ListOps(request, self._timeout(timeout)).ops)
+
+    def info(self, *, timeout: float | None = None) -> pb.GetServerInfoResponse:
+        """Returns the server's version, devices and limits."""
+        with _translating_errors():
+            reply: pb.GetServerInfoResponse = self._stub.GetServerInfo(
+                pb.GetServerInfoRequest(), self._timeout(timeout)
+            )
+        return reply
+
+    def _timeout(self, timeout: float | None) -> float | None:
+        return self._default_timeout if timeout is None else timeout
+
+    def _tensors(self, prefix: str, timeout: float | None) -> Iterator[pb.TensorInfo]:
+        request = pb.ListTensorsRequest(prefix=prefix)
+        while True:
+            with _translating_errors():
+                page = self._stub.ListTensors(request, self._timeout(timeout))
+            yield from page.tensors
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def _run(
+        self, message: pb.RunStreamRequest, upload: Upload, timeout: float | None
+    ) -> tuple[Sequence[pb.Tensor], tuple[Array | RemoteArray, ...]]:
+        if upload.chunked:
+            call = self._run_large(upload.messages(message), self._timeout(timeout))
+        else:
+            call = self._run_small(message.SerializeToString(), self._timeout(timeout))
+        with _downloading(call) as reply:
+            (result,) = reply.first(pb.RunStreamResponse).results
+            if result.HasField("error"):
+                raise _errors.from_message(result.error)
+            return result.outputs, tuple(
+                self._stored(tensor, result.device) if tensor.ref else reply.array(tensor)
+                for tensor in result.outputs
+            )
+
+    def _stored(self, tensor: pb.Tensor, device: str) -> RemoteArray:
+        info = pb.TensorInfo(name=tensor.ref, dtype=tensor.dtype, shape=tensor.shape)
+        info.version, info.device = tensor.version, device
+        return RemoteArray(self, info)
+
+
+def _describe(
+    request: pb.RunRequest,
+    op: str | Sequence[Node],
+    inputs: Sequence[Input],
+    parameters: Mapping[str, Any],
+) -> Upload:
+    upload = Upload()
+    for value in inputs:
+        _request.add_input(request, "", value, upload)
+    if isinstance(op, str):
+        request.op = op
+    else:
+        for node in op:
+            _request.add_node(request, node)
+    for name, value in parameters.items():
+        if not isinstance(op, str) or _request.is_tensor(value):
+            _request.add_input(request, name, value, upload)
+        else:
+            _request.set_attrs(request, {name: value})
+    return upload

@@ -1,0 +1,132 @@
+"""Arrays to and from the wire: small ones inside their message, large ones as chunks after it."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+from google.protobuf.message import Message
+
+from tensord._dtypes import DTYPES, Array, dtype_name
+from tensord._errors import InternalError
+from tensord.v1 import tensor_service_pb2 as pb
+
+#: The most tensor bytes in one message; well inside gRPC's default limit of 4 MiB.
+CHUNK_BYTES = 1 << 20
+
+# `chunk` is field 2 of every streamed message. Framing it here saves the two copies that protobuf
+# would make in each direction.
+_CHUNK_TAG = 2 << 3 | 2
+
+_Reply = TypeVar("_Reply", pb.RunStreamResponse, pb.GetTensorResponse)
+
+
+def _chunk_header(size: int) -> bytes:
+    header = bytearray([_CHUNK_TAG])
+    while size >= 0x80:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    header.append(size)
+    return bytes(header)
+
+
+def _bare_chunk(message: bytes) -> memoryview | None:
+    """Returns the chunk of a message that holds nothing else."""
+    if message and message[0] == _CHUNK_TAG:
+        for start in range(2, min(len(message), 6)):
+            if message[:start] == _chunk_header(len(message) - start):
+                return memoryview(message)[start:]
+    return None
+
+
+def _bytes_of(array: Array) -> memoryview:
+    """Views a dense array as bytes. The buffer protocol alone would refuse bfloat16."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _dense(array: Array) -> Array:
+    return np.asarray(array, dtype=DTYPES[dtype_name(array.dtype)], order="C")
+
+
+def _pieces(array: Array) -> Iterator[Array]:
+    """Cuts an array in row-major order, so that a strided one is never copied whole."""
+    row_bytes = array.nbytes // len(array)
+    if row_bytes > CHUNK_BYTES:
+        for row in array:
+            yield from _pieces(row)
+    else:
+        rows = CHUNK_BYTES // row_bytes
+        for start in range(0, len(array), rows):
+            yield array[start : start + rows]
+
+
+class Upload:
+    """The arrays of one call."""
+
+    def __init__(self) -> None:
+        self._room = CHUNK_BYTES
+        self.chunked: list[Array] = []
+
+    def describe(self, array: Array, tensor: pb.Tensor) -> None:
+        """Fills `tensor`, with its bytes if the message has room. Call in the order of the wire."""
+        tensor.dtype = dtype_name(array.dtype)
+        tensor.shape.extend(array.shape)
+        if array.nbytes > self._room:
+            tensor.chunked = True
+            self.chunked.append(np.atleast_1d(array))
+        elif array.size:
+            tensor.data = _dense(array).tobytes()
+            self._room -= array.nbytes
+
+    def messages(self, first: Message) -> Iterator[bytes]:
+        yield first.SerializeToString()
+        for array in self.chunked:
+            for piece in _pieces(array):
+                yield _chunk_header(piece.nbytes) + _bytes_of(_dense(piece))
+
+
+class Download:
+    """Reads the replies of one call. Each array is whole once `finish` has returned."""
+
+    def __init__(self, replies: Iterable[bytes]) -> None:
+        self._replies = iter(replies)
+        self._type: type[pb.RunStreamResponse | pb.GetTensorResponse]
+        self._first_chunk = b""
+        self._unfilled: list[memoryview] = []
+
+    def first(self, message_type: type[_Reply]) -> _Reply:
+        self._type = message_type
+        message = next(self._replies, None)
+        if message is None:
+            raise InternalError("the server ended the call without a reply")
+        reply = message_type.FromString(message)
+        self._first_chunk = reply.chunk
+        return reply
+
+    def array(self, tensor: pb.Tensor) -> Array:
+        """Call in the order of the wire."""
+        array = np.empty(tuple(tensor.shape), DTYPES[tensor.dtype])
+        if tensor.chunked:
+            if array.size:
+                self._unfilled.append(_bytes_of(array))
+        elif len(data := tensor.data) != array.nbytes:
+            raise InternalError(f"the server sent {len(data)} bytes in place of {array.nbytes}")
+        elif data:
+            _bytes_of(array)[:] = data
+        return array
+
+    def finish(self) -> None:
+        self._fill(memoryview(self._first_chunk))
+        for message in self._replies:
+            self._fill(_bare_chunk(message) or memoryview(self._type.FromString(message).chunk))
+        if missing := sum(map(len, self._unfilled)):
+            raise InternalError(f"the server's reply ended {missing} bytes early")
+
+    def _fill(self, chunk: memoryview) -> None:
+        while chunk:
+            if not self._unfilled:
+                raise InternalError("the server sent more bytes than its tensors hold")
+            target = self._unfilled[0]
+            size = min(len(chunk), len(target))
+            target[:size] = chunk[:size]
+            chunk = chunk[size:]
+            self._unfilled[:1] = [target[size:]] if size < len(target) else []

@@ -1,0 +1,106 @@
+"""Fixtures for tests that go through a real server. See harness.Server for what one offers."""
+
+import contextlib
+import shutil
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness import ROOT, Server, with_free_ports
+
+
+def pytest_addoption(parser):
+    parser.addoption("--bin-dir", type=Path, default=ROOT / "build/bin", help="holds tensord")
+    parser.addoption("--sanitized", action="store_true", help="those programs use a sanitizer")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("release_only") and item.config.getoption("--sanitized"):
+        pytest.skip("runs on the optimised build only")
+
+
+@pytest.fixture(scope="session")
+def bin_dir(pytestconfig):
+    return pytestconfig.getoption("--bin-dir").resolve()
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """`tool("grpcurl")` returns the path of a pinned program, or else of one on PATH."""
+
+    def find(name):
+        path = shutil.which(name, path=ROOT / ".deps/build/bin") or shutil.which(name)
+        return path or pytest.skip(f"{name} is not installed")
+
+    return find
+
+
+@contextlib.contextmanager
+def _server_factory(bin_dir):
+    with contextlib.ExitStack() as servers:
+
+        def start(*flags, program="tensord", env=None, free_ports=True):
+            flags = with_free_ports(flags) if free_ports else [str(flag) for flag in flags]
+            return servers.enter_context(Server(bin_dir / program, flags, env))
+
+        yield start
+
+
+@pytest.fixture
+def start_server(bin_dir):
+    """`start_server(*flags, program="tensord", env={...})` returns a Server on free ports.
+
+    The test fails if that server dies, reports a sanitizer error or exits non-zero on SIGTERM. A
+    test that expects it to end calls `wait()`, which returns the exit status.
+    """
+    with _server_factory(bin_dir) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_module_server(bin_dir):
+    """As `start_server`, for a server that the tests of one file share."""
+    with _server_factory(bin_dir) as start:
+        yield start
+
+
+@pytest.fixture
+def start_cpu_server(start_server):
+    """As `start_server`, but alike on machines with and without a GPU."""
+    return lambda *flags, **options: start_server("--devices", "cpu", *flags, **options)
+
+
+@pytest.fixture(scope="module")
+def _shared_servers():
+    return []
+
+
+@pytest.fixture
+def server(start_module_server, _shared_servers):
+    """A CPU server that holds no tensors. A file's tests share it, for as long as it lives."""
+    if not _shared_servers:
+        _shared_servers.append(start_module_server("--devices", "cpu", "--threads", 2))
+    shared = _shared_servers.pop()
+    yield shared
+    shared.check()
+    if leftovers := shared.client.list():
+        shared.client.delete(*leftovers)
+    _shared_servers.append(shared)
+
+
+@pytest.fixture
+def client(server):
+    return server.client
+
+
+@pytest.fixture
+def stub(server):
+    return server.stub
+
+
+@pytest.fixture
+def rng(request):
+    """Random numbers, seeded by the test's name."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
