@@ -1,0 +1,62 @@
+// The arithmetic and the bags of GatherReduce, which its two kernels share.
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_BAGS_CUH_
+#define TENSORD_KERNELS_CUDA_KERNELS_BAGS_CUH_
+
+#include <cmath>
+
+#include "kernels/cuda/kernels/faults.cuh"
+
+namespace tensord::cuda {
+
+// What elements of type T are reduced in.
+template <typename T>
+using Accumulator =
+    std::conditional_t<kIsFloat<T>, std::conditional_t<sizeof(T) == 8, double, float>,
+                       std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
+
+// Integers wrap.
+template <typename A>
+TENSORD_DEVICE A Add(A a, A b) {
+  if constexpr (kIsFloat<A>) {
+    return a + b;
+  } else {
+    return static_cast<A>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
+  }
+}
+
+template <typename A>
+TENSORD_DEVICE A MultiplyAdd(A a, A b, A sum) {
+  if constexpr (kIsFloat<A>) {
+    return std::fma(a, b, sum);
+  } else {
+    return Add(static_cast<A>(static_cast<uint64_t>(a) * static_cast<uint64_t>(b)), sum);
+  }
+}
+
+// NaN wins.
+template <typename A>
+TENSORD_DEVICE A Greatest(A best, A x) {
+  if constexpr (kIsFloat<A>) {
+    return x > best || x != x ? x : best;
+  } else {
+    return x > best ? x : best;
+  }
+}
+
+template <typename A>
+TENSORD_DEVICE A Identity(bool is_max) {
+  if constexpr (kIsFloat<A>) {
+    return is_max ? static_cast<A>(-INFINITY) : A{0};
+  } else {
+    return is_max ? kLowest<A> : A{0};
+  }
+}
+
+TENSORD_DEVICE Range BagIds(const GatherReduceParameters& p, int64_t bag) {
+  if (p.offsets.count == 0) return {bag * p.bag_length, (bag + 1) * p.bag_length};
+  return Segment(p.offsets, bag, p.lookup.ids.count);
+}
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_BAGS_CUH_

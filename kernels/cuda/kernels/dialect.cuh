@@ -1,0 +1,71 @@
+// What kernels use beyond CUDA's built-ins. The tests give these names, and the built-ins, another
+// meaning, so that a host compiler can build the same sources.
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_DIALECT_CUH_
+#define TENSORD_KERNELS_CUDA_KERNELS_DIALECT_CUH_
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/tensor/element.h"
+
+#define TENSORD_DEVICE __device__ __forceinline__
+
+#ifndef __CUDACC__
+#include "tests/emulation/dialect.h"
+#else
+
+#define TENSORD_UNROLL _Pragma("unroll")
+#define TENSORD_NO_UNROLL _Pragma("unroll 1")
+
+namespace tensord::cuda {
+
+// The built-in type that moves a T in one instruction.
+template <typename T>
+using Native = std::conditional_t<
+    sizeof(T) == 16, uint4,
+    std::conditional_t<
+        sizeof(T) == 8, uint2,
+        std::conditional_t<sizeof(T) == 4, uint32_t,
+                           std::conditional_t<sizeof(T) == 2, uint16_t, uint8_t> > > >;
+
+// Each of these is one access to global memory, which must be aligned to sizeof(T).
+
+template <typename T>
+TENSORD_DEVICE T Load(const T* from) {
+  return BitCast<T>(__ldca(reinterpret_cast<const Native<T>*>(from)));
+}
+
+// For memory that nothing writes while the kernel runs.
+template <typename T>
+TENSORD_DEVICE T LoadReadOnly(const T* from) {
+  return BitCast<T>(__ldg(reinterpret_cast<const Native<T>*>(from)));
+}
+
+template <typename T>
+TENSORD_DEVICE void Store(T* to, T value) {
+  *reinterpret_cast<Native<T>*>(to) = BitCast<Native<T> >(value);
+}
+
+// Leaves the cache first, so that an output does not push a table out.
+template <typename T>
+TENSORD_DEVICE void StoreStreaming(T* to, T value) {
+  __stcs(reinterpret_cast<Native<T>*>(to), BitCast<Native<T> >(value));
+}
+
+// The block's one T in shared memory, uninitialised at first.
+template <typename T>
+TENSORD_DEVICE T& Shared() {
+  __shared__ T storage;
+  return storage;
+}
+
+// A kernel as KernelLaunch::function holds it.
+template <auto kKernel>
+const void* Entry() {
+  return reinterpret_cast<const void*>(kKernel);
+}
+
+}  // namespace tensord::cuda
+
+#endif  // __CUDACC__
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_DIALECT_CUH_

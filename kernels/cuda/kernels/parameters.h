@@ -1,0 +1,190 @@
+// Each kernel's parameters, and the functions that choose among its instances. Free of Abseil.
+//
+// Every kernel loops over its work by the size of its grid, so any grid gives the same result.
+// Data movement is typed by the word: the widest access, up to 16 bytes, that the alignment allows.
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_PARAMETERS_H_
+#define TENSORD_KERNELS_CUDA_KERNELS_PARAMETERS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/graph/primitive.h"
+
+namespace tensord::cuda {
+
+inline constexpr int kBlock = 256;
+inline constexpr int kWidestWord = 16;
+
+// How many words a thread loads before it stores the first.
+TENSORD_HOST_DEVICE constexpr int WordsInFlight(size_t word_bytes) {
+  return word_bytes >= 8 ? 4 : 8;
+}
+// What a block moves at a time.
+TENSORD_HOST_DEVICE constexpr int TileWords(size_t word_bytes) {
+  return kBlock * WordsInFlight(word_bytes);
+}
+inline constexpr int kLargestTile = TileWords(1);
+
+// Divides any number below 2^63 by `value`, with a multiplication.
+struct Divisor {
+  int64_t value;
+  uint64_t magic;
+  uint32_t shift;
+  uint32_t tile_magic;  // 2^31 / min(value, kLargestTile), rounded up.
+};
+
+struct Guard {
+  FaultSlot slot;
+  int step;
+};
+
+// Ids or offsets.
+struct Indices {
+  const std::byte* data;
+  int64_t count;
+  bool wide;  // int64 rather than int32.
+};
+
+// Affine and Convert. After `head` elements, `out` is aligned for a pack.
+struct MapParameters {
+  const std::byte* in;
+  std::byte* out;
+  int64_t count;
+  int head;
+  bool in_aligned;  // And so is `in`.
+  Affine affine;
+  Guard guard;
+};
+inline constexpr int kMapPacksInFlight = 2;
+// The elements in a pack: a widest word of the larger type.
+TENSORD_HOST_DEVICE constexpr int MapLanes(size_t in_bytes, size_t out_bytes) {
+  return static_cast<int>(kWidestWord / (in_bytes > out_bytes ? in_bytes : out_bytes));
+}
+const void* AffineKernel(DType dtype, const Affine& affine);
+const void* ConvertKernel(DType from, DType to);
+
+// Evenly spaced rows, which is what a split gives. Sizes are in words.
+struct RowsPart {
+  const std::byte* in;
+  std::byte* out;
+  int64_t words;
+  int64_t gap;  // From the end of one row of `in` to the start of the next.
+  Divisor width;
+  int64_t tiles_per_band;  // With kBandFractionBits.
+  uint32_t first_block;    // Within a band.
+  uint32_t word_bytes;
+};
+inline constexpr int kBandFractionBits = 16;
+
+// A band is the same share of every part. Blocks go band by band, so that narrow parts find in the
+// cache the lines that they share.
+template <int kCapacity>
+struct CopyRowsParameters {
+  int64_t blocks;
+  Divisor blocks_per_band;
+  Guard guard;
+  int count;
+  RowsPart parts[kCapacity];
+};
+// Parameters are copied at every launch, so there are three sizes; the last fills CUDA's 32 KiB.
+inline constexpr int kFewParts = 4, kSomeParts = 48, kManyParts = 448;
+const void* CopyRowsKernel(int capacity);
+
+// Any other strides; the grid's y is the part.
+struct CopyStridedParameters {
+  static constexpr int kMaxParts = 16, kMaxAxes = 96;
+
+  struct Axis {
+    Divisor size;
+    int64_t stride;  // In bytes.
+  };
+  struct Part {
+    const std::byte* in;
+    std::byte* out;
+    int64_t words;
+    uint16_t first_axis;  // The innermost.
+    uint16_t end_axis;
+    uint32_t word_bytes;
+  };
+
+  Guard guard;
+  Part parts[kMaxParts];
+  Axis axes[kMaxAxes];
+};
+const void* CopyStridedKernel();
+
+// Ids, and the rows that they choose from.
+struct Lookup {
+  const std::byte* table;
+  int64_t rows;
+  Indices ids;
+  Padding padding;
+};
+
+struct GatherRowsParameters {
+  Lookup lookup;
+  std::byte* out;
+  int64_t words;
+  Divisor width;  // In words.
+  Guard guard;
+};
+const void* GatherRowsKernel(size_t word_bytes);
+
+struct PadSegmentsParameters {
+  const std::byte* values;
+  int64_t total;  // Of values.
+  Indices offsets;
+  std::byte* out;
+  int64_t words;
+  Divisor width;  // In words.
+  Guard guard;
+};
+const void* PadSegmentsKernel(size_t element_bytes, size_t word_bytes);
+
+// All that is left of a step whose output is empty. It may have no ids, or no offsets.
+struct CheckIndicesParameters {
+  Lookup lookup;
+  Indices offsets;
+  int64_t total;
+  bool exact_end;
+  Guard guard;
+};
+const void* CheckIndicesKernel();
+
+// A bag of more than `length` ids is reduced in pieces. Piece k belongs to the long bag, if any,
+// that holds id k * length, and runs from there to the next piece or the bag's end; a bag's first
+// piece also takes the ids before it. A second kernel joins the pieces in order.
+struct Pieces {
+  int64_t count;  // 0 if no bag can be long.
+  int64_t length;
+  int64_t* bags;        // For a bag's first piece, the bag; otherwise -1.
+  int64_t* rows;        // How many of its ids are not padding.
+  std::byte* partials;  // [count, width], of 4 bytes for floats up to float32, else of 8.
+};
+
+struct GatherReduceParameters {
+  Lookup lookup;
+  Indices offsets;  // None if every bag has `bag_length` ids.
+  int64_t bag_length;
+  int64_t bags;
+  const std::byte* weights;  // Or null.
+  std::byte* out;
+  int64_t width;
+  Divisor packs;  // In a row; a thread reduces one of them over a bag or a piece.
+  Reduction reduction;
+  Pieces pieces;
+  Guard guard;
+};
+inline constexpr int kReduceBlock = 128;
+// The most columns that a thread can take, if rows are aligned to `word_bytes`.
+int GatherReduceLanes(DType dtype, size_t word_bytes);
+const void* GatherReduceKernel(DType dtype, int lanes, const GatherReduce& op);
+
+// The fewest columns that a block takes at a time; the grid's y shares them out.
+inline constexpr int kJoinColumns = 8;
+const void* JoinPiecesKernel(DType dtype);
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_PARAMETERS_H_

@@ -1,0 +1,91 @@
+// Words, packs, and the arithmetic that places a thread in rows of any width.
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_TILES_CUH_
+#define TENSORD_KERNELS_CUDA_KERNELS_TILES_CUH_
+
+#include "kernels/cuda/kernels/dialect.cuh"
+#include "kernels/cuda/kernels/parameters.h"
+
+namespace tensord::cuda {
+
+// Elements that move in one access.
+template <typename T, int kLanes>
+struct Pack {
+  T lanes[kLanes];
+};
+
+template <size_t kBytes>
+using Word =
+    std::conditional_t<kBytes == 1, uint8_t,
+                       std::conditional_t<kBytes == 2, uint16_t, Pack<uint32_t, (kBytes + 3) / 4>>>;
+
+// Calls `visit` with a Word of that size. For the host.
+template <typename Visitor>
+const void* VisitWord(size_t bytes, Visitor visit) {
+  if (bytes == 16) return visit(Word<16>{});
+  if (bytes == 8) return visit(Word<8>{});
+  if (bytes == 4) return visit(Word<4>{});
+  return bytes == 2 ? visit(Word<2>{}) : visit(Word<1>{});
+}
+
+template <typename T>
+TENSORD_DEVICE const T* As(const std::byte* bytes) {
+  return reinterpret_cast<const T*>(bytes);
+}
+template <typename T>
+TENSORD_DEVICE T* As(std::byte* bytes) {
+  return reinterpret_cast<T*>(bytes);
+}
+
+TENSORD_DEVICE int64_t Least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+TENSORD_DEVICE int64_t ThreadInGrid() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
+TENSORD_DEVICE int64_t ThreadsInGrid() { return int64_t{gridDim.x} * blockDim.x; }
+
+TENSORD_DEVICE int64_t Divide(int64_t number, const Divisor& by) {
+  return static_cast<int64_t>(__umul64hi(static_cast<uint64_t>(number) << 1, by.magic) >> by.shift);
+}
+
+// A block's stretch of a dense [rows, width] output. Neighbouring threads take neighbouring words,
+// so a row gets as much of a warp as it needs and no lane idles, whatever the width. Only the
+// tile's start needs 64 bits.
+template <typename W>
+class Tile {
+ public:
+  static constexpr int kInFlight = WordsInFlight(sizeof(W));
+  static constexpr int kWords = TileWords(sizeof(W));
+
+  // `first` is less than `words`, the size of the output.
+  TENSORD_DEVICE Tile(int64_t first, int64_t words, const Divisor& width)
+      : row_(Divide(first, width)),
+        column_(first - row_ * width.value),
+        width_(width.value),
+        size_(static_cast<uint32_t>(Least(words - first, kWords))),
+        magic_(width.tile_magic) {
+    // A row longer than a tile ends in it at most once, as if it were just a tile long.
+    const int64_t short_width = Least(width_, kLargestTile);
+    start_ = static_cast<uint32_t>(short_width - Least(width_ - column_, short_width));
+  }
+
+  // This thread's nth word, counted from the start of the tile.
+  static TENSORD_DEVICE uint32_t Place(int n) { return threadIdx.x + n * kBlock; }
+  TENSORD_DEVICE bool Has(int n) const { return Place(n) < size_; }
+
+  TENSORD_DEVICE int64_t first_row() const { return row_; }
+  TENSORD_DEVICE uint32_t RowsAhead(int n) const {
+    return __umulhi(2 * (start_ + Place(n)), magic_);
+  }
+  TENSORD_DEVICE int64_t Row(int n) const { return row_ + RowsAhead(n); }
+  TENSORD_DEVICE int64_t Column(int n) const { return column_ + Place(n) - RowsAhead(n) * width_; }
+
+ private:
+  int64_t row_;
+  int64_t column_;
+  int64_t width_;
+  uint32_t size_;
+  uint32_t magic_;
+  uint32_t start_;
+};
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_TILES_CUH_
