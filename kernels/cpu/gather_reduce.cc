@@ -1,0 +1,229 @@
+// GatherReduce. A bag is reduced in blocks, whose results are joined in 64 bits; a huge bag is also
+// cut into chunks for the threads. Only the operands' sizes decide the cuts, and so the rounding.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "kernels/cpu/converter.h"
+#include "kernels/cpu/indices.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/loops.h"
+
+namespace tensord::cpu {
+namespace {
+
+// Few enough rows for a plain float32 sum to stay accurate.
+constexpr int64_t kBlockIds = 256;
+// Wider tables are reduced in tiles of columns, which bounds the scratch memory.
+constexpr int64_t kTileColumns = 1024;
+// A bag of more chunks than this is huge.
+constexpr int64_t kMostChunksInPiece = 8;
+constexpr int64_t kChunksAtOnce = 64;
+
+// Sum is an Accumulator.
+template <typename Sum>
+class Reducer {
+ public:
+  Reducer(const Context& context, const Step& step, const GatherReduce& op)
+      : context_(context),
+        reduction_(op.reduction),
+        dtype_(step.outputs[0].dtype),
+        bags_(step.outputs[0].shape[0]),
+        width_(step.outputs[0].shape[1]),
+        y_(context.data(step.outputs[0])),
+        lookup_(LookupOf(context, step, op.padding)),
+        offsets_(op.has_offsets ? IndicesOf(context, step.inputs[GatherReduce::kOffsets])
+                                : Indices()),
+        ids_per_bag_(lookup_.ids.count / bags_),
+        weights_(op.has_weights ? context.data(step.inputs[op.weights_input()]) : nullptr),
+        loop_((is_max() ? BestBagLoops().max : BestBagLoops().sum)[static_cast<size_t>(dtype_)]),
+        grain_(context.ItemsPerPiece(
+            std::max(kLineBytes, std::min(width_, kTileColumns) * ElementBytes(dtype_)))),
+        chunk_ids_(DivideUp(grain_, kBlockIds) * kBlockIds),
+        from_sum_(dtype_, kSumType) {}
+
+  void Run() const {
+    const int64_t tiles = DivideUp(width_, kTileColumns);
+    const int64_t pieces = DivideUp(CostBefore(bags_), grain_);
+    absl::Mutex mutex;
+    std::vector<int64_t> huge_bags;
+    context_.ForEachPiece(tiles * pieces, [&](int64_t index) {
+      const int64_t column = index / pieces * kTileColumns;
+      const int64_t piece = index % pieces;
+      const BagColumns columns = ColumnsAt(column);
+      const int64_t limit = (piece + 1) * grain_;
+      for (int64_t bag = FirstBagFrom(piece * grain_); bag < bags_ && CostBefore(bag) < limit;
+           ++bag) {
+        const int64_t ids = Start(bag + 1) - Start(bag);
+        if (ids <= kBlockIds) {
+          ReduceShortBag(columns, bag, column);
+        } else if (ids <= kMostChunksInPiece * chunk_ids_) {
+          ReduceLongBag(columns, bag, column);
+        } else if (column == 0) {
+          const absl::MutexLock lock(mutex);
+          huge_bags.push_back(bag);
+        }
+      }
+    });
+    for (const int64_t bag : huge_bags) {
+      for (int64_t column = 0; column < width_; column += kTileColumns) {
+        ReduceHugeBag(ColumnsAt(column), bag, column);
+      }
+    }
+  }
+
+ private:
+  using Total = std::conditional_t<std::is_floating_point_v<Sum>, double, Sum>;
+  static constexpr DType kSumType = kAllDTypes[DTypeIndex<Sum>()];
+
+  bool is_max() const { return reduction_ == Reduction::kMax; }
+
+  int64_t Start(int64_t bag) const {
+    return offsets_.count != 0 ? offsets_[bag] : bag * ids_per_bag_;
+  }
+
+  // In rows read and written, so that pieces are even however uneven or empty the bags are.
+  int64_t CostBefore(int64_t bag) const { return Start(bag) + bag; }
+
+  int64_t FirstBagFrom(int64_t cost) const {
+    int64_t low = 0;
+    for (int64_t high = std::min(bags_, cost); low < high;) {
+      const int64_t middle = low + (high - low) / 2;
+      if (CostBefore(middle) < cost) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+
+  BagColumns ColumnsAt(int64_t column) const {
+    BagColumns columns = {
+        .lookup = lookup_, .columns = std::min(kTileColumns, width_ - column), .weights = weights_};
+    columns.lookup.table += column * ElementBytes(dtype_);
+    return columns;
+  }
+
+  std::byte* Output(int64_t bag, int64_t column) const {
+    return y_ + bag * lookup_.row_bytes + column * ElementBytes(dtype_);
+  }
+
+  void ReduceShortBag(const BagColumns& columns, int64_t bag, int64_t column) const {
+    alignas(kLineBytes) std::array<Sum, kTileColumns> scratch;
+    std::byte* y = Output(bag, column);
+    Sum* sums = dtype_ == kSumType ? reinterpret_cast<Sum*>(y) : scratch.data();
+    Finish(sums, columns.columns, loop_(sums, columns, Start(bag), Start(bag + 1)));
+    if (dtype_ != kSumType) from_sum_(y, sums, columns.columns);
+  }
+
+  void ReduceLongBag(const BagColumns& columns, int64_t bag, int64_t column) const {
+    std::array<Total, kTileColumns> totals;
+    const int64_t rows = ReduceBlocks(totals.data(), columns, Start(bag), Start(bag + 1));
+    Store(Output(bag, column), totals.data(), columns.columns, rows);
+  }
+
+  void ReduceHugeBag(const BagColumns& columns, int64_t bag, int64_t column) const {
+    const int64_t count = columns.columns;
+    const int64_t end = Start(bag + 1);
+    std::vector<Total> totals(count, Identity());
+    std::vector<Total> partials(kChunksAtOnce * count);
+    std::array<int64_t, kChunksAtOnce> partial_rows{};
+    int64_t rows = 0;
+    for (int64_t first = Start(bag); first < end; first += kChunksAtOnce * chunk_ids_) {
+      if (context_.stopped()) return;
+      const int64_t chunks = std::min(kChunksAtOnce, DivideUp(end - first, chunk_ids_));
+      context_.ForEachPiece(chunks, [&](int64_t i) {
+        const int64_t begin = first + i * chunk_ids_;
+        partial_rows[i] =
+            ReduceBlocks(&partials[i * count], columns, begin, std::min(end, begin + chunk_ids_));
+      });
+      for (int64_t i = 0; i < chunks; ++i) {
+        Join(totals.data(), &partials[i * count], count);
+        rows += partial_rows[i];
+      }
+    }
+    Store(Output(bag, column), totals.data(), count, rows);
+  }
+
+  Total Identity() const { return is_max() ? kLowestAccumulator<Total> : Total{0}; }
+
+  int64_t ReduceBlocks(Total* totals, const BagColumns& columns, int64_t begin, int64_t end) const {
+    alignas(kLineBytes) std::array<Sum, kTileColumns> block;
+    std::fill_n(totals, columns.columns, Identity());
+    int64_t rows = 0;
+    for (; begin < end; begin += kBlockIds) {
+      rows += loop_(block.data(), columns, begin, std::min(end, begin + kBlockIds));
+      Join(totals, block.data(), columns.columns);
+    }
+    return rows;
+  }
+
+  template <typename Part>
+  void Join(Total* totals, const Part* part, int64_t count) const {
+    for (int64_t i = 0; i < count; ++i) {
+      const Total value = part[i];
+      if constexpr (std::is_floating_point_v<Total>) {
+        if (!is_max()) {
+          totals[i] += value;
+        } else if (value > totals[i] || std::isnan(value)) {
+          totals[i] = value;
+        }
+      } else {
+        const uint64_t sum = static_cast<uint64_t>(totals[i]) + static_cast<uint64_t>(value);
+        totals[i] = is_max() ? std::max(totals[i], value) : static_cast<Total>(sum);
+      }
+    }
+  }
+
+  // Turns the sum or the maximum of `rows` rows into the result.
+  template <typename Value>
+  void Finish(Value* values, int64_t count, int64_t rows) const {
+    if (rows == 0 && is_max()) std::fill_n(values, count, Value{0});
+    if (rows <= 1 || reduction_ != Reduction::kMean) return;
+    if constexpr (std::is_floating_point_v<Value>) {
+      const MathLoops& loops = BestMathLoops();
+      (sizeof(Value) == 4 ? loops.float32 : loops.float64).divide(values, count, rows);
+    } else {
+      for (int64_t i = 0; i < count; ++i) values[i] /= static_cast<Value>(rows);
+    }
+  }
+
+  void Store(std::byte* y, Total* totals, int64_t count, int64_t rows) const {
+    Finish(totals, count, rows);
+    Converter(dtype_, kAllDTypes[DTypeIndex<Total>()])(y, totals, count);
+  }
+
+  const Context& context_;
+  const Reduction reduction_;
+  const DType dtype_;
+  const int64_t bags_;
+  const int64_t width_;
+  std::byte* const y_;
+  const Lookup lookup_;
+  const Indices offsets_;  // Empty when every bag has `ids_per_bag_`.
+  const int64_t ids_per_bag_;
+  const void* const weights_;
+  const BagLoop loop_;
+  const int64_t grain_;  // The cost of a piece.
+  const int64_t chunk_ids_;
+  const Converter from_sum_;
+};
+
+}  // namespace
+
+std::optional<Fault> Run(const Context& context, const Step& step, const GatherReduce& op) {
+  if (op.has_offsets) {
+    if (auto fault = CheckOffsets(context, step, GatherReduce::kOffsets, true)) return fault;
+  }
+  if (auto fault = CheckIds(context, step, op.padding)) return fault;
+  if (step.outputs[0].size() == 0 || context.stopped()) return std::nullopt;
+  VisitDType(step.outputs[0].dtype,
+             [&]<typename T>(T) { Reducer<Accumulator<T>>(context, step, op).Run(); });
+  return std::nullopt;
+}
+
+}  // namespace tensord::cpu

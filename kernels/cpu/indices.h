@@ -1,0 +1,28 @@
+// Index operands, and their checks. A kernel checks all entries first and trusts them afterwards.
+#ifndef TENSORD_KERNELS_CPU_INDICES_H_
+#define TENSORD_KERNELS_CPU_INDICES_H_
+
+#include <optional>
+
+#include "kernels/cpu/context.h"
+#include "kernels/cpu/loops.h"
+#include "kernels/graph/binding.h"
+
+namespace tensord::cpu {
+
+inline Indices IndicesOf(const Context& context, const View& view) {
+  return {.data = context.data(view), .count = view.size(), .wide = view.dtype == DType::kInt64};
+}
+
+// The table and the ids of a GatherRows or GatherReduce step whose output is not empty.
+Lookup LookupOf(const Context& context, const Step& step, Padding padding);
+
+// Each returns the first bad entry, with `step` unset. The answer of a stopped job means nothing.
+std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding padding);
+// The offsets are input `input`, and point into the input before it.
+std::optional<Fault> CheckOffsets(const Context& context, const Step& step, int input,
+                                  bool exact_end);
+
+}  // namespace tensord::cpu
+
+#endif  // TENSORD_KERNELS_CPU_INDICES_H_
