@@ -61,13 +61,13 @@ cpp='\.(cc|h|cu|cuh)$'
 python='\.pyi?$'
 if $fix; then
   check clang-format "$cpp" "$tools/clang-format" -i
-  check "ruff check" "$python" "$tools/ruff" check --quiet --fix
+  check "ruff fix" "$python" "$tools/ruff" check --quiet --fix-only
   check "ruff format" "$python" "$tools/ruff" format --quiet
 else
   check clang-format "$cpp" "$tools/clang-format" --dry-run --Werror
-  check "ruff check" "$python" "$tools/ruff" check --quiet
   check "ruff format" "$python" "$tools/ruff" format --quiet --diff
 fi
+check "ruff check" "$python" "$tools/ruff" check --quiet
 check shellcheck '(\.sh|^dev|^\.ci/run)$' "$tools/shellcheck" --external-sources
 check buf '(\.proto|^buf\.yaml)$' buf_lint
 # Generated modules have their types in a stub beside them.

@@ -1,0 +1,229 @@
+"""The Python client's own promises."""
+
+import importlib.util
+import pickle
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import grpc
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tensord
+from harness import PATIENCE, ROOT, environment, wait_until
+from reference import ALL, assert_same, random_array
+from tensord import DTYPES, Node, Ref
+from wire import MIB
+
+LAYOUTS = {
+    "fortran": np.asfortranarray,
+    "transposed": lambda x: x.transpose(2, 0, 1),
+    "strided": lambda x: x[::-1, ::2, 1:],
+    "broadcast": lambda x: np.broadcast_to(x[:, :1], x.shape),
+    "big-endian": lambda x: x.astype(x.dtype.newbyteorder(">")),
+    "unaligned": lambda x: np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape),
+}
+
+
+@pytest.mark.parametrize("dtype", ALL)
+def test_every_dtype_in_every_layout(client, rng, dtype):
+    for name, layout in LAYOUTS.items():
+        if (name, dtype) != ("big-endian", "bfloat16"):
+            x = layout(random_array(rng, dtype, (3, 4, 5)))
+            assert_same(client.run("identity", x), x.astype(DTYPES[dtype]))
+            assert_same(client.put("x", x).numpy(), x.astype(DTYPES[dtype]))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(2, 1000, 700), (300_000, 2, 3), (1, 2, 700_001)])
+def test_large_arrays_in_every_layout(client, rng, shape, layout):
+    x = LAYOUTS[layout](random_array(rng, "int32", shape))
+    assert_same(client.run("identity", x), x.astype(np.int32))
+    assert_same(client.put("x", x).numpy(), x.astype(np.int32))
+
+
+def test_large_bfloat16_and_many_middling_inputs(client, rng):
+    arrays = [random_array(rng, "bfloat16", (300_000 + i,)) for i in range(10)] + [np.int8(3)]
+    nodes = [Node("identity", f"x{i}", f"y{i}") for i in range(len(arrays))]
+    results = client.run(nodes, *arrays, outputs=[node.outputs[0] for node in nodes])
+    for y, x in zip(results, arrays, strict=True):
+        assert_same(y, np.asarray(x))
+
+
+def test_a_large_result_of_a_small_request_runs_once(start_cpu_server):
+    server = start_cpu_server("--max-message-size", "4MiB")
+    count = server.client.put("count", [0])
+    nodes = [
+        Node("scale", "n", "next", bias=1),
+        Node("unzip", "next", "y", lod=[0, 1], len=2 * MIB),
+    ]
+    _, y = server.client.run(nodes, count, outputs=["next", "y"], store_as="count")
+    assert (y.shape, y.sum(), count.numpy().tolist()) == ((1, 2 * MIB), 1, [1])
+    assert server.metrics()("tensord_runs_total") == 1
+
+
+def test_results_are_writable_arrays(client):
+    for x in (np.float32(2), np.zeros((0, 3)), np.ones(5), np.ones(MIB)):
+        y = client.run("identity", x)
+        assert type(y) is np.ndarray
+        assert y.flags.writeable
+        assert y.shape == x.shape
+
+
+def test_whether_a_result_is_a_tuple_never_depends_on_a_count(client):
+    assert isinstance(client.run("split", [1, 2], num_splits=1), tuple)
+    assert isinstance(client.run("identity", [1], outputs=["y"]), tuple)
+    assert isinstance(client.run("split", [1, 2], num_splits=2, outputs="y1"), np.ndarray)
+    assert isinstance(client.run([Node("identity", "x", "y0")], [1]), np.ndarray)
+
+
+def test_parameters_in_python_and_numpy_types(client):
+    for to in ("bf16", ml_dtypes.bfloat16, np.dtype(ml_dtypes.bfloat16)):
+        assert client.run("cast", [1], to=to).dtype == ml_dtypes.bfloat16
+    y = client.run(
+        "scale",
+        [1.0],
+        scale=ml_dtypes.bfloat16(2),
+        bias=np.int8(1),
+        activation=None,
+        bias_after_scale=np.False_,
+    )
+    assert y.tolist() == [4]
+    assert client.run("scale", [1.0], scale=-np.inf).tolist() == [-np.inf]
+    assert client.run("squeeze", np.ones((1, 1, 1)), axes=range(2)).shape == (1,)
+    assert client.run("lookup_table", [[5]], [2**62 + 1], padding_idx=2**62 + 1).tolist() == [[0]]
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("table", "Ref"),
+        (np.ones(2, np.complex64), "complex64"),
+        (np.array(["a"]), "dtype"),
+        (object(), "object"),
+        (np.ma.masked_equal([1, 2], 2), "mask"),
+    ],
+)
+def test_what_is_no_tensor_is_a_type_error(client, argument, words):
+    with pytest.raises(TypeError, match=words):
+        client.run("identity", argument)
+    with pytest.raises(TypeError, match=words):
+        client.put("x", argument)
+
+
+def test_what_is_no_parameter_is_a_type_error(client):
+    with pytest.raises(TypeError, match="bias"):
+        client.run("scale", [1], bias={"a": 1})
+
+
+def test_handles(client):
+    x = np.arange(6, dtype=np.int16).reshape(2, 3)
+    put = client.put("x", x)
+    stored = client.run("identity", put, store_as="x2")
+    for handle in (put, stored, client.array("x"), *client.list("x")):
+        described = (handle.dtype, handle.shape, handle.ndim, handle.size, handle.nbytes)
+        assert described == (x.dtype, (2, 3), 2, 6, 12)
+        assert handle.device == "cpu"
+        assert_same(np.asarray(handle), x)
+    assert repr(put) == "RemoteArray('x', int16, shape=(2, 3))"
+
+    client.put("x", [1])
+    assert put.numpy().tolist() == [1]
+    with pytest.raises(tensord.AbortedError):
+        client.get(put.pinned())
+    assert client.delete(put, Ref("nope")) == 1
+    with pytest.raises(tensord.NotFoundError):
+        client.array("x")
+
+
+def test_list_follows_every_page(client):
+    for batch in range(6):
+        names = [f"t/{batch}/{i}" for i in range(500)]
+        client.run("split", np.arange(500), num_splits=500, store_as=names)
+    assert len({found.name for found in client.list("t/")}) == 3000
+
+
+def test_a_temporary_name_is_refused_rather_than_lost(client):
+    with pytest.raises(tensord.InvalidArgumentError, match="tmp/"):
+        client.run("identity", [1], store_as="tmp/x")
+
+
+def test_each_status_has_its_class():
+    classes = [getattr(tensord, name) for name in tensord.__all__ if name.endswith("Error")]
+    codes = [error.code for error in classes if error is not tensord.TensordError]
+    assert sorted(codes, key=str) == sorted(set(grpc.StatusCode) - {grpc.StatusCode.OK}, key=str)
+
+
+@pytest.mark.parametrize("count", [1, MIB])
+def test_an_error_carries_reason_and_subject(client, count):
+    with pytest.raises(tensord.InvalidArgumentError) as caught:
+        client.run("lookup_table", [[1]], np.full(count, 4))
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.reason, error.subject) == ("INDEX_OUT_OF_RANGE", "ids")
+    assert str(error).startswith("lookup_table: ids[0] is 4")
+
+
+def test_an_address_that_refuses_or_never_answers():
+    with socket.create_server(("127.0.0.1", 0)) as mute, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with tensord.connect("{}:{}".format(*closed.getsockname())) as client:
+            with pytest.raises(tensord.UnavailableError) as caught:
+                client.run("identity", [1])
+            assert caught.value.reason == ""
+        with tensord.connect("{}:{}".format(*mute.getsockname()), timeout=0.05) as client:
+            for call in (
+                client.info,
+                client.list,
+                lambda: client.get("x"),
+                lambda: client.put("x", [1]),
+                lambda: client.run("identity", [1]),
+                lambda: client.run("identity", np.ones(MIB), timeout=0.01),
+            ):
+                with pytest.raises(tensord.DeadlineExceededError):
+                    call()
+
+
+def test_an_abandoned_download_is_cancelled(server):
+    stale = server.client.put("x", [1]).pinned()
+    server.client.put("x", np.ones(64 * MIB, np.uint8))
+    with pytest.raises(tensord.AbortedError) as caught:
+        server.client.get(stale)
+    server.client.delete("x")
+    wait_until(lambda: server.metrics()("tensord_memory_used_bytes") == 0, "x is free")
+    assert caught.value.subject == "x"
+
+
+def test_the_message_classes_match_the_protos(tool):
+    spec = importlib.util.spec_from_file_location("generate", ROOT / "client/python/generate.py")
+    generate = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(generate)
+    modules = generate.render(tool("protoc"))
+    stale = [path.name for path, text in modules.items() if path.read_text() != text]
+    assert modules
+    assert not stale, "run ./dev python client/python/generate.py"
+
+
+@pytest.mark.release_only
+def test_an_installed_copy_runs_the_manual_outside_the_checkout(server, tmp_path):
+    shutil.copytree(ROOT / "client/python", tmp_path / "source")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
+    target = tmp_path / "site"
+    subprocess.run(
+        [*pip, "--no-build-isolation", "--target", target, tmp_path / "source"], check=True
+    )
+    assert (target / "tensord/py.typed").exists()
+    assert (target / "tensord/v1/tensor_service_pb2.pyi").exists()
+
+    manual = (ROOT / "docs/python.md").read_text()
+    snippets = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    assert snippets
+    script = "\n".join([*snippets, "print(tensord.__file__)"])
+    env = environment({"PYTHONPATH": str(target), "TENSORD_ADDRESS": server.address})
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=target, env=env, text=True, timeout=PATIENCE
+    )
+    assert str(target) in printed
