@@ -22,7 +22,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t kMostInlineBytes = size_t{256} << 10;
 // What setting up one operand costs, in bytes that could be moved in that time.
 constexpr size_t kOperandBytes = 512;
-// Callbacks that submit the next job nest; past this depth the pool takes over and the stack unwinds.
+// Callbacks that submit the next job nest; past this depth the pool takes over and the stack
+// unwinds.
 constexpr int kMostInlineDepth = 16;
 
 bool IsSmall(const Binding& binding) {
@@ -159,7 +160,8 @@ class CpuDevice final : public Device {
   // Leaves the job holding no buffer.
   JobResult Execute(Job& job, Workers* workers, Clock::time_point start) {
     JobResult result;
-    result.status = job.stopped() ? job.cancellation->status() : Compute(job, workers, result.outputs);
+    result.status =
+        job.stopped() ? job.cancellation->status() : Compute(job, workers, result.outputs);
     job.inputs.clear();
     const std::chrono::nanoseconds spent = Clock::now() - start;
     result.timing.compute = absl::FromChrono(spent);

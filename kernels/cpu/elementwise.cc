@@ -10,7 +10,8 @@
 namespace tensord::cpu {
 namespace {
 
-using Map = absl::FunctionRef<void(std::byte* to, const std::byte* from, int64_t count, bool stream)>;
+using Map =
+    absl::FunctionRef<void(std::byte* to, const std::byte* from, int64_t count, bool stream)>;
 using TileMap = absl::FunctionRef<void(std::byte* to, const std::byte* from, int64_t count)>;
 
 void MapPieces(const Context& context, const Step& step, Map map) {
@@ -86,7 +87,8 @@ std::optional<Fault> Run(const Context& context, const Step& step, const Affine&
     alignas(kLineBytes) std::array<double, kTileElements> tile;
     widen(tile.data(), from, count);
     if (SizeOf(dtype) == 8 && !Float64IsEnough(op, loops.largest_magnitude(tile.data(), count))) {
-      (dtype == DType::kInt64 ? AffineScalars<int64_t> : AffineScalars<uint64_t>)(op, to, from, count);
+      (dtype == DType::kInt64 ? AffineScalars<int64_t> : AffineScalars<uint64_t>)(op, to, from,
+                                                                                  count);
       return;
     }
     affine(op, tile.data(), tile.data(), count, false);

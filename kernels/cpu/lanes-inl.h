@@ -75,7 +75,11 @@ HWY_INLINE hn::Vec<D> ConvertLanes(D d, V v) {
   if constexpr (std::is_same_v<To, From>) {
     return v;
   } else if constexpr (std::is_same_v<From, Float16>) {
-    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), v));
+    const auto wide = hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), v));
+    if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return wide;
+    // Without the instruction, Highway reads infinities and NaNs as numbers from 2^16 up.
+    const auto special = hn::Ge(hn::Abs(wide), hn::Set(d, 0x1p16F));
+    return hn::Or(wide, hn::IfThenElseZero(special, hn::Inf(d)));
   } else if constexpr (std::is_same_v<From, BFloat16>) {
     return hn::BitCast(d, hn::ShiftLeft<16>(Resize(int32, v)));
   } else if constexpr (std::is_same_v<To, Float16>) {

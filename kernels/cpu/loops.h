@@ -102,9 +102,9 @@ using Accumulator =
                        std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
 
 template <typename Sum>
-inline constexpr Sum kLowestAccumulator = std::numeric_limits<Sum>::has_infinity
-                                              ? -std::numeric_limits<Sum>::infinity()
-                                              : std::numeric_limits<Sum>::lowest();
+inline constexpr Sum kLowestAccumulator =
+    std::numeric_limits<Sum>::has_infinity ? -std::numeric_limits<Sum>::infinity()
+                                           : std::numeric_limits<Sum>::lowest();
 
 // Some columns of the rows that a bag's ids name.
 struct BagColumns {

@@ -62,7 +62,8 @@ void Affine(const tensord::Affine& op, void* to, const void* from, int64_t count
   const V before = hn::Set(d, static_cast<Real>(op.bias_first ? op.bias : -0.0));
   const V after = hn::Set(d, static_cast<Real>(op.bias_first ? -0.0 : op.bias));
   const V scale = hn::Set(d, static_cast<Real>(op.scale));
-  const auto linear = [=](V v) HWY_ATTR { return hn::Add(hn::Mul(hn::Add(v, before), scale), after); };
+  const auto linear = [=](V v)
+                          HWY_ATTR { return hn::Add(hn::Mul(hn::Add(v, before), scale), after); };
   if (op.activation == Activation::kNone) {
     i = MapVectors(y, x, i, count, stream, linear);
   } else if (op.activation == Activation::kLeakyRelu) {
@@ -124,7 +125,8 @@ constexpr MathLoops MakeTable() {
                      .largest_magnitude = LargestMagnitude};
   AddAround<float, double, Float16, BFloat16, int8_t, uint8_t, int16_t, uint16_t, int32_t, bool>(
       loops);
-  AddAround<double, int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>(loops);
+  AddAround<double, int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>(
+      loops);
   AddAround<int32_t, int8_t, uint8_t, int16_t, uint16_t, int64_t, uint64_t>(loops);
   Add<int32_t, bool>(loops);
   Add<int64_t, uint32_t>(loops);

@@ -90,7 +90,8 @@ void Copy(std::byte* to, const std::byte* from, int64_t bytes, bool stream) {
     at = BytesToLine(to);
     if (at != 0) memcpy(to, from, at);
     for (; at + kLine <= bytes; at += kLine) {
-      for (int64_t i = at; i < at + kLine; i += LaneCount(d)) Put<true>(d, Get(d, from + i), to + i);
+      for (int64_t i = at; i < at + kLine; i += LaneCount(d))
+        Put<true>(d, Get(d, from + i), to + i);
     }
   }
   if (at != bytes) memcpy(to + at, from + at, bytes - at);
@@ -169,7 +170,8 @@ struct VectorRows {
     const int64_t last = bytes - step;
     int64_t at = 0;
     if (bytes > kLongestMaskedRow) {
-      for (; at < last && at + step <= used; at += step) Put<kStream>(d, Get(d, from + at), to + at);
+      for (; at < last && at + step <= used; at += step)
+        Put<kStream>(d, Get(d, from + at), to + at);
       if (at < last) masked(at);
       for (at += step; at < last; at += step) Put<kStream>(d, hn::Zero(d), to + at);
     }

@@ -20,8 +20,8 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // The bits of the numbers at which some conversion changes its mind, and of their neighbours.
 std::vector<uint64_t> EdgeBits(DType dtype) {
   std::vector<double> edges = {0, 0.5, 1, 1.5, 6, 255.5, 65504, 65520, kInfinity, kNan};
-  for (const int power : {-1022, -150, -149, -134, -126, -25, -24, -14, 7, 8, 15, 16, 24, 31, 32, 53,
-                          63, 64, 128}) {
+  for (const int power :
+       {-1022, -150, -149, -134, -126, -25, -24, -14, 7, 8, 15, 16, 24, 31, 32, 53, 63, 64, 128}) {
     edges.push_back(std::ldexp(1, power));
   }
   // Ties of bfloat16, float16 and float32, which round down and up to even.
@@ -94,8 +94,8 @@ View CaseBuilder::Input(DType dtype, const Shape& shape, Values values) {
   ++binding_.num_inputs;
   const size_t size = SizeOf(dtype);
   const std::vector<uint64_t> edges = EdgeBits(dtype);
-  const bool any_bits = values == Values::kSpecial ||
-                        (values != Values::kPositive && !kFloatTypes.contains(dtype));
+  const bool any_bits =
+      values == Values::kSpecial || (values != Values::kPositive && !kFloatTypes.contains(dtype));
   std::byte* at = slots_.back().data() + view.byte_offset();
   for (int64_t i = 0, count = view.size(); i < count; ++i, at += size) {
     uint64_t bits = Next();
@@ -132,7 +132,8 @@ void CaseBuilder::AddStep(const Primitive& primitive, const std::vector<View>& i
                .outputs = outputs,
                .origin = absl::StrCat("step", binding_.steps.size())};
   for (const View& input : inputs) {
-    step.labels.push_back({.name = absl::StrCat("input", step.labels.size()), .shape = input.shape});
+    step.labels.push_back(
+        {.name = absl::StrCat("input", step.labels.size()), .shape = input.shape});
     binding_.work_bytes += input.bytes();
   }
   for (const View& output : outputs) binding_.work_bytes += output.bytes();

@@ -50,7 +50,8 @@ std::string CompareSlots(const Binding& binding, const Reference& reference, con
       const std::byte* actual = got[view.slot].data() + view.byte_offset();
       std::byte* expected = want[view.slot].data() + view.byte_offset();
       if (!reference.fault) {
-        std::string difference = CompareOutput(step, view, reference.tolerances[i], actual, expected);
+        std::string difference =
+            CompareOutput(step, view, reference.tolerances[i], actual, expected);
         if (!difference.empty()) return difference;
       }
       memcpy(expected, actual, view.bytes());
@@ -75,10 +76,10 @@ absl::Status CheckCase(const KernelCase& kernel_case, const RunSteps& run) {
       reference.fault ? DescribeFault(binding, *reference.fault) : absl::OkStatus();
 
   const absl::Status status = run(binding, data.slots);
-  const std::string difference =
-      status == expected
-          ? CompareSlots(binding, reference, data.slots, want)
-          : absl::StrCat("the status is {", status.ToString(), "}, not {", expected.ToString(), "}");
+  const std::string difference = status == expected
+                                     ? CompareSlots(binding, reference, data.slots, want)
+                                     : absl::StrCat("the status is {", status.ToString(),
+                                                    "}, not {", expected.ToString(), "}");
   if (difference.empty()) return absl::OkStatus();
   return absl::InternalError(absl::StrCat(kernel_case.name, ": ", difference));
 }

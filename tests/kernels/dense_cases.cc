@@ -34,7 +34,8 @@ View Restride(View x, const Shape& shape, const Shape& strides) {
 }
 
 CaseTable::Build SplitCase(DType dtype, const Shape& shape, int axis, const Numbers& sizes) {
-  return [=](CaseBuilder& b) { b.Copy(Split(b.Input(dtype, shape), axis, sizes), sizes.size() > 99); };
+  return
+      [=](CaseBuilder& b) { b.Copy(Split(b.Input(dtype, shape), axis, sizes), sizes.size() > 99); };
 }
 
 CaseTable::Build ViewCase(DType dtype, int64_t size, const Shape& shape, const Shape& strides) {
@@ -66,8 +67,8 @@ void AddStridedCopyCases(CaseTable& table) {
   table.Add("strided_copy/int16/parts=150", SplitCase(kInt16, {5, 450}, 1, Numbers(150, 3)));
   table.Add("strided_copy/int32/unlike_parts", [](CaseBuilder& b) {
     const View x = b.Input(kInt32, {600});
-    b.Copy({Restride(x, {20, 30}, {1, 20}), Restride(x, {}, {}), Restride(x, {3, 4, 8}, {200, 16, 1}),
-            Restride(x, {600}, {1})});
+    b.Copy({Restride(x, {20, 30}, {1, 20}), Restride(x, {}, {}),
+            Restride(x, {3, 4, 8}, {200, 16, 1}), Restride(x, {600}, {1})});
   });
 
   // No two axes of these can be merged.
@@ -82,7 +83,8 @@ void AddStridedCopyCases(CaseTable& table) {
   table.AddLarge("strided_copy/uint16/rank=16,no_unit_axes", reversed_axes(kMaxRank));
   table.AddLarge("strided_copy/float32/rows=70001", SplitCase(kFloat32, {70001, 12}, 1, {4, 8}));
   table.AddLarge("strided_copy/uint8/odd_rows", SplitCase(kUInt8, {9001, 131}, 1, {1, 67, 63}));
-  table.AddLarge("strided_copy/int64/vast_rows", SplitCase(kInt64, {2, 150001}, 1, {100000, 50001}));
+  table.AddLarge("strided_copy/int64/vast_rows",
+                 SplitCase(kInt64, {2, 150001}, 1, {100000, 50001}));
   table.AddLarge("strided_copy/int16/parts=65536",
                  SplitCase(kInt16, {3, 65536}, 1, Numbers(65536, 1)));
   table.AddLarge("strided_copy/float32/transpose,large",
@@ -143,8 +145,9 @@ void AddAffineCases(CaseTable& table) {
   }
   // Small 64-bit integers, whose results are small too or pass 2^53 only through the factor.
   for (const DType dtype : {kInt64, kUInt64}) {
-    table.Add(StrCat("affine/", dtype, "/small_values"),
-              AffineCase(dtype, {.scale = 12345.678, .bias = -2e4}, {99}, false, Values::kPositive));
+    table.Add(
+        StrCat("affine/", dtype, "/small_values"),
+        AffineCase(dtype, {.scale = 12345.678, .bias = -2e4}, {99}, false, Values::kPositive));
     table.Add(StrCat("affine/", dtype, "/large_factor"),
               AffineCase(dtype, {.scale = 0x1p60, .bias = 1}, {99}, false, Values::kPositive));
   }

@@ -127,10 +127,12 @@ void AddGatherRowsCases(CaseTable& table) {
   add("padding=2^62", {.rows = 1100, .width = 65, .padding = Pad(int64_t{1} << 62)});
   table.AddLarge("gather_rows/float32/ids=70001",
                  Lookup{.rows = 9001, .width = 16, .count = 70001, .padding = Pad(3)});
-  table.AddLarge("gather_rows/uint8/width=1,ids=300007",
-                 Lookup{.dtype = kUInt8, .index = kInt32, .rows = 400000, .width = 1, .count = 300007});
-  table.AddLarge("gather_rows/int16/vast_rows",
-                 Lookup{.dtype = kInt16, .rows = 3, .width = 200003, .count = 5, .padding = Pad(1)});
+  table.AddLarge(
+      "gather_rows/uint8/width=1,ids=300007",
+      Lookup{.dtype = kUInt8, .index = kInt32, .rows = 400000, .width = 1, .count = 300007});
+  table.AddLarge(
+      "gather_rows/int16/vast_rows",
+      Lookup{.dtype = kInt16, .rows = 3, .width = 200003, .count = 5, .padding = Pad(1)});
 }
 
 void AddGatherReduceCases(CaseTable& table) {
@@ -173,12 +175,13 @@ void AddGatherReduceCases(CaseTable& table) {
     add("long_and_special",
         {.reduction = r, .values = Values::kSprinkled, .width = 20, .offsets = {0, 2, 2500, 2503}});
     add("longer_bag", {.dtype = kInt8, .reduction = r, .width = 2, .offsets = {0, 1, 2500}});
+    const int64_t vast = r == kSum ? 2000003 : 200003;
     add_large("one_vast_bag", {.index = kInt32,
                                .reduction = r,
                                .values = Values::kPositive,
                                .rows = 3,
                                .width = 1,
-                               .offsets = {0, 2, r == kSum ? 2000003 : 200003, 2000005}});
+                               .offsets = {0, 2, vast, vast + 2}});
   }
   add("long_and_wide", {.dtype = kFloat16, .rows = 3, .width = 1030, .offsets = {0, 300}});
   add("no_bags", {.bags = 0});
@@ -202,7 +205,8 @@ void AddGatherReduceCases(CaseTable& table) {
 
 void AddPadSegmentsCases(CaseTable& table) {
   const auto add = [&](const std::string& detail, const Ragged& ragged) {
-    table.Add(StrCat("pad_segments/", ragged.dtype, "/", detail, ",offsets=", ragged.index), ragged);
+    table.Add(StrCat("pad_segments/", ragged.dtype, "/", detail, ",offsets=", ragged.index),
+              ragged);
   };
   for (const DType dtype : kAllDTypes) {
     add("length=3", {.dtype = dtype, .index = kInt32, .length = 3, .longest = 5, .spare = 2});
@@ -218,7 +222,8 @@ void AddPadSegmentsCases(CaseTable& table) {
   add("no_values", {.length = 40, .longest = 0});
   add("no_rows", {.rows = 0, .length = kVast, .spare = 3});
   add("length=0", {.length = 0});
-  table.AddLarge("pad_segments/float32/rows=70001", Ragged{.rows = 70001, .length = 8, .longest = 11});
+  table.AddLarge("pad_segments/float32/rows=70001",
+                 Ragged{.rows = 70001, .length = 8, .longest = 11});
   table.AddLarge("pad_segments/int16/vast_rows",
                  Ragged{.dtype = kInt16, .rows = 5, .length = 150001, .longest = 200000});
 }
@@ -265,7 +270,8 @@ void AddFaultCases(CaseTable& table) {
       add("gather_reduce", detail, Bags{.index = index, .bags = 19, .offset_edits = edits});
     }
     const Edits falls = {{8, 0}};
-    add("pad_segments", "offset,length=0", Ragged{.index = index, .length = 0, .offset_edits = falls});
+    add("pad_segments", "offset,length=0",
+        Ragged{.index = index, .length = 0, .offset_edits = falls});
     add("pad_segments", "offset,no_rows",
         Ragged{.index = index, .rows = 0, .spare = 3, .offset_edits = {{0, 2}}});
     add("gather_reduce", "offset,width=0", Bags{.index = index, .width = 0, .offset_edits = falls});
@@ -294,9 +300,11 @@ void AddFaultCases(CaseTable& table) {
   const Edits far_apart = {{-1, -3}, {150000, 77}, {70001, -99}, {70002, 98}};
   table.AddLarge("gather_rows/float32/fault=far_apart",
                  Lookup{.width = 1, .count = 200003, .id_edits = far_apart});
-  table.AddLarge("gather_reduce/float32/fault=far_apart",
-                 Bags{.width = 1, .bags = 200003, .longest = 2, .id_edits = {{0, -1}},
-                      .offset_edits = far_apart});
+  table.AddLarge("gather_reduce/float32/fault=far_apart", Bags{.width = 1,
+                                                               .bags = 200003,
+                                                               .longest = 2,
+                                                               .id_edits = {{0, -1}},
+                                                               .offset_edits = far_apart});
   table.AddLarge("pad_segments/float32/fault=far_apart",
                  Ragged{.rows = 200003, .length = 1, .longest = 2, .offset_edits = far_apart});
 }

@@ -29,7 +29,11 @@ double Epsilon(DType dtype) {
 class StepRunner {
  public:
   StepRunner(const Step& step, SlotBytes& slots, std::vector<double>& tolerances)
-      : step_(step), x_(step.inputs[0]), y_(step.outputs[0]), slots_(slots), tolerances_(tolerances) {}
+      : step_(step),
+        x_(step.inputs[0]),
+        y_(step.outputs[0]),
+        slots_(slots),
+        tolerances_(tolerances) {}
 
   std::optional<Fault> operator()(const StridedCopy& /*op*/) {
     for (size_t part = 0; part < step_.inputs.size(); ++part) {
@@ -101,8 +105,9 @@ class StepRunner {
       for (int64_t i = start(bag), end = start(bag + 1); i < end; ++i) {
         const int64_t id = Index(GatherReduce::kIds, i);
         if (op.padding.Matches(id)) continue;
-        rows.push_back({.values = At(x_, id * width),
-                        .weight = op.has_weights ? At(step_.inputs[op.weights_input()], i) : nullptr});
+        rows.push_back(
+            {.values = At(x_, id * width),
+             .weight = op.has_weights ? At(step_.inputs[op.weights_input()], i) : nullptr});
       }
       for (int64_t column = 0; column < width; ++column) {
         std::byte* to = At(y_, bag * width + column);
