@@ -1,0 +1,67 @@
+#ifndef TENSORD_KERNELS_CUDA_COMPLETIONS_H_
+#define TENSORD_KERNELS_CUDA_COMPLETIONS_H_
+
+#include <atomic>
+#include <deque>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/mutex.h"
+#include "kernels/cuda/gpu.h"
+
+namespace tensord::cuda {
+
+// The thread that watches one GPU's lanes. It polls events, because a stream's host callbacks never
+// fire after a sticky error and a blocking wait would not notice a hang. Thread-safe.
+class Completions {
+ public:
+  using Callback = absl::AnyInvocable<void() &&>;
+
+  explicit Completions(Gpu& gpu);
+  // Runs the callbacks that are left.
+  ~Completions();
+
+  // Runs `callback` on the thread once the lane has passed `marker` or the GPU is lost, and after
+  // the lane's earlier callbacks.
+  void When(Lane lane, Marker marker, Callback callback);
+  // The same, for all that is now in the lane.
+  void Then(Lane lane, Callback callback) { When(lane, gpu_.Mark(lane), std::move(callback)); }
+
+  bool OnThread() const { return std::this_thread::get_id() == thread_.get_id(); }
+
+ private:
+  struct Entry {
+    Lane lane;
+    Marker marker;
+    Callback callback;
+  };
+  struct Watched {
+    std::deque<Entry> entries;
+    Clock::time_point progressed;
+  };
+
+  void Run();
+  // Moves new entries to their lanes, first waiting up to `patience` for one. False at the end.
+  bool Collect(absl::Duration patience);
+  // Whether any callback ran.
+  bool Poll();
+  bool Signalled() const { return signalled_.load(std::memory_order_relaxed); }
+
+  Gpu& gpu_;
+  absl::Mutex mutex_;
+  std::vector<Entry> arrived_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> signalled_ = false;  // Either has changed. Written under the mutex.
+
+  // The thread's own.
+  std::array<Watched, kLanes> lanes_;
+  size_t watched_ = 0;
+  Clock::time_point active_;
+
+  std::thread thread_;
+};
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_COMPLETIONS_H_

@@ -1,0 +1,57 @@
+// Decides where each slot of a job lies and what crosses the bus. Allocates and calls nothing.
+#ifndef TENSORD_KERNELS_CUDA_JOB_PLAN_H_
+#define TENSORD_KERNELS_CUDA_JOB_PLAN_H_
+
+#include <cstddef>
+
+#include "absl/container/inlined_vector.h"
+#include "kernels/cuda/tuning.h"
+#include "kernels/runtime/device.h"
+
+namespace tensord::cuda {
+
+// A job with more steps, slots or copies than this is too long to start on the caller's thread.
+inline constexpr size_t kMostInlineCalls = 24;
+
+struct JobPlan {
+  // An offset into the mailbox, the pinned block of the job's seat; or none.
+  static constexpr size_t kNoMail = SIZE_MAX;
+
+  enum class Place : uint8_t {
+    kNowhere,   // The GPU does not touch it.
+    kResident,  // An input that is on the GPU already.
+    kOwn,       // GPU memory that the job allocates; an input is copied there.
+    kReused,    // Slot::reuses_input.
+    kMapped,    // In the mailbox, which kernels reach across the bus.
+  };
+  struct SlotUse {
+    Place place = Place::kNowhere;
+    bool read = false;
+    bool stays = false;  // It holds an output that is wanted on the GPU.
+    size_t mail = kNoMail;
+  };
+  // Bytes that become one host buffer, for one output or for several that touch.
+  struct Range {
+    int slot = 0;
+    size_t begin = 0;
+    size_t bytes = 0;
+    size_t mail = kNoMail;
+  };
+
+  bool quick = false;
+  absl::InlinedVector<SlotUse, 6> slots;
+  absl::InlinedVector<Range, 2> downloads;
+  // For each output, its place in `downloads`, or -1.
+  absl::InlinedVector<int, 4> download_of;
+  size_t scratch_bytes = 0;
+  size_t gpu_bytes = 0;  // All that the job allocates there.
+  // Whether any input or output is too large for the mailbox.
+  bool large_uploads = false;
+  bool large_downloads = false;
+};
+
+JobPlan PlanJob(const Job& job, const Tuning& tuning);
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_JOB_PLAN_H_

@@ -1,0 +1,342 @@
+#include "kernels/cuda/job_run.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cuda/launch.h"
+#include "kernels/tensor/error.h"
+#include "kernels/tensor/host_memory.h"
+
+namespace tensord::cuda {
+namespace {
+
+using Place = JobPlan::Place;
+constexpr size_t kNoMail = JobPlan::kNoMail;
+
+int64_t ReadIndex(const std::byte* data, size_t bytes) {
+  int32_t narrow = 0;
+  int64_t wide = 0;
+  std::memcpy(bytes == sizeof(narrow) ? static_cast<void*>(&narrow) : &wide, data, bytes);
+  return bytes == sizeof(narrow) ? narrow : wide;
+}
+
+}  // namespace
+
+JobRun::JobRun(Context& context, Owner& owner, Job job, Device::JobDone done)
+    : context_(context),
+      owner_(owner),
+      job_(std::move(job)),
+      done_(std::move(done)),
+      plan_(PlanJob(job_, context.tuning)),
+      slots_(plan_.slots.size()),
+      downloads_(plan_.downloads.size()),
+      submitted_(Clock::now()) {}
+
+void JobRun::Start(Seat& seat, bool may_wait) {
+  seat_ = &seat;
+  if (NeedsWorker()) {
+    context_.workers.Post([this] { Begin(/*may_wait=*/false); });
+  } else {
+    Begin(may_wait && plan_.quick);
+  }
+}
+
+// Takes the pinned blocks that are at hand, since that is the only way to know that they are.
+bool JobRun::NeedsWorker() {
+  if (job_.stopped() || context_.gpu.lost()) return false;
+  if (std::max(job_.binding->steps.size(), plan_.downloads.size()) > kMostInlineCalls ||
+      plan_.slots.size() > 4 * kMostInlineCalls || context_.memory.WouldGrow(plan_.gpu_bytes)) {
+    return true;
+  }
+  for (int i = 0; plan_.large_uploads && i < job_.binding->num_inputs; ++i) {
+    const JobPlan::SlotUse& use = plan_.slots[i];
+    if (use.place == Place::kOwn && use.mail == kNoMail && !IsPinned(*job_.inputs[i].buffer)) {
+      return true;
+    }
+  }
+  for (size_t i = 0; i < downloads_.size(); ++i) {
+    if (plan_.downloads[i].mail != kNoMail) continue;
+    downloads_[i] = context_.pinned.Reuse(plan_.downloads[i].bytes);
+    if (downloads_[i] == nullptr) return true;
+  }
+  return false;
+}
+
+absl::Status JobRun::Stopped() const {
+  return job_.stopped() ? job_.cancellation->status() : context_.gpu.health();
+}
+
+// However it goes, the job ends behind a marker: what was enqueued may still use its memory.
+void JobRun::Begin(bool may_wait) {
+  Gpu& gpu = context_.gpu;
+  const Lane lane = seat_->lane;
+  began_ = uploaded_ = Clock::now();
+  status_ = Stopped();
+  if (status_.ok()) status_ = Allocate();
+  if (status_.ok()) status_ = Upload();
+  if (status_.ok() && plan_.large_uploads) {
+    context_.completions.Then(lane, [this] { uploaded_ = Clock::now(); });
+  }
+  if (status_.ok()) status_ = Compute();
+  if (status_.ok() && plan_.large_downloads) {
+    context_.completions.Then(lane, [this] { computed_ = Clock::now(); });
+  }
+  if (status_.ok()) status_ = Download();
+  Marker end = gpu.Mark(lane);
+  if (may_wait && !context_.completions.OnThread()) {
+    const auto deadline = Clock::now() + absl::ToChronoNanoseconds(context_.tuning.submit_spin);
+    while (Clock::now() < deadline) {
+      if (!gpu.Passed(end)) continue;
+      end = nullptr;
+      OnPassed();
+      return;
+    }
+  }
+  context_.completions.When(lane, std::move(end), [this] { OnPassed(); });
+}
+
+absl::Status JobRun::Allocate() {
+  const Binding& binding = *job_.binding;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Memory& slot = slots_[i];
+    switch (plan_.slots[i].place) {
+      case Place::kNowhere: break;
+      case Place::kResident: slot = {job_.inputs[i].buffer, job_.inputs[i].data()}; break;
+      case Place::kOwn: {
+        TD_ASSIGN_OR_RETURN(slot.buffer, context_.memory.Allocate(binding.slots[i].bytes));
+        slot.data = slot.buffer->data();
+        break;
+      }
+      case Place::kReused: slot = slots_[binding.slots[i].reuses_input]; break;
+      case Place::kMapped: slot.data = seat_->mailbox + plan_.slots[i].mail; break;
+    }
+  }
+  // A kernel that read another GPU's memory would lose this one.
+  const auto foreign = [&](int slot) {
+    return slots_[slot].buffer != nullptr && slots_[slot].buffer->device() != context_.device;
+  };
+  bool misplaced = false;
+  for (int i = 0; i < binding.num_inputs; ++i) misplaced |= plan_.slots[i].read && foreign(i);
+  for (const View& view : binding.outputs) misplaced |= foreign(view.slot);
+  if (misplaced) return context_.gpu.Check(absl::InternalError("an input lies on another GPU"));
+
+  if (plan_.scratch_bytes != 0) {
+    TD_ASSIGN_OR_RETURN(scratch_, context_.memory.Allocate(plan_.scratch_bytes));
+  }
+  for (size_t i = 0; i < downloads_.size(); ++i) {
+    const JobPlan::Range& range = plan_.downloads[i];
+    if (downloads_[i] == nullptr && range.mail == kNoMail) {
+      downloads_[i] = context_.pinned.Allocate(range.bytes);
+    }
+    if (downloads_[i] == nullptr) {
+      TD_ASSIGN_OR_RETURN(downloads_[i], AllocateHost(range.bytes));
+    }
+  }
+  for (size_t i = 0; i < binding.outputs.size() && empty_ == nullptr; ++i) {
+    if (job_.to_host[i] && binding.outputs[i].size() == 0) {
+      TD_ASSIGN_OR_RETURN(empty_, AllocateHost(0));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JobRun::Upload() {
+  Gpu& gpu = context_.gpu;
+  absl::Status status;
+  bool staged = false;
+  for (int i = 0; status.ok() && i < job_.binding->num_inputs; ++i) {
+    const JobPlan::SlotUse& use = plan_.slots[i];
+    const size_t bytes = job_.binding->slots[i].bytes;
+    if ((use.place != Place::kOwn && use.place != Place::kMapped) || bytes == 0) continue;
+    const std::byte* from = job_.inputs[i].data();
+    if (use.mail != kNoMail) {
+      std::byte* mail = seat_->mailbox + use.mail;
+      std::memcpy(mail, from, bytes);
+      if (use.place == Place::kOwn) status = gpu.Copy(seat_->lane, slots_[i].data, mail, bytes);
+    } else if (IsPinned(*job_.inputs[i].buffer)) {
+      status = gpu.Copy(seat_->lane, slots_[i].data, from, bytes);
+    } else {
+      staged = true;
+      status = context_.staging.Upload(slots_[i].data, from, bytes, job_.cancellation);
+    }
+    if (status.ok()) context_.uploaded_bytes.fetch_add(bytes, std::memory_order_relaxed);
+  }
+  if (staged) gpu.Order(kUploadLane, seat_->lane);
+  return status;
+}
+
+absl::Status JobRun::Compute() {
+  Gpu& gpu = context_.gpu;
+  Stream stream = gpu.stream(seat_->lane);
+  const std::vector<Step>& steps = job_.binding->steps;
+  TD_RETURN_IF_ERROR(Stopped());
+  if (!seat_->key_is_clear) {
+    static_assert(kNoFault == ~uint64_t{0});
+    TD_RETURN_IF_ERROR(
+        gpu.Check(gpu.runtime().Fill(seat_->fault_key, 0xff, sizeof(kNoFault), stream)));
+    seat_->key_is_clear = true;
+  }
+
+  absl::Status status;
+  const auto launch = [&](const KernelLaunch& kernel) {
+    if (status.ok()) status = gpu.Check(gpu.runtime().Launch(kernel, stream));
+  };
+  LaunchList& listed = seat_->launches;
+  listed.Clear();
+  const auto list = [&](const KernelLaunch& kernel) { listed.Add(kernel); };
+  const bool may_replay = plan_.quick && steps.size() > 1;
+
+  absl::InlinedVector<const std::byte*, 4> inputs;
+  absl::InlinedVector<std::byte*, 4> outputs;
+  const auto address = [&](const View& view) {
+    return slots_[view.slot].data + (view.size() == 0 ? 0 : view.byte_offset());
+  };
+  for (int i = 0; status.ok() && i < std::ssize(steps); ++i) {
+    inputs.clear();
+    outputs.clear();
+    for (const View& view : steps[i].inputs) inputs.push_back(address(view));
+    for (const View& view : steps[i].outputs) outputs.push_back(address(view));
+    const StepContext step = {
+        .step = i,
+        .inputs = inputs,
+        .outputs = outputs,
+        .scratch = scratch_ != nullptr ? scratch_->data() : nullptr,
+        .fault = {reinterpret_cast<uint64_t*>(seat_->fault_key), &seat_->report->raised},
+        .multiprocessors = gpu.info().multiprocessors};
+    gpu.runtime().Declare(steps[i], step, stream);
+    if (may_replay) {
+      ForEachLaunch(steps[i], step, list);
+    } else {
+      if (i != 0) status = Stopped();
+      ForEachLaunch(steps[i], step, launch);
+    }
+  }
+  if (listed.size() >= context_.tuning.graph_launches && context_.graphs.Replay(listed)) {
+    return status;
+  }
+  for (size_t i = 0; i < listed.size(); ++i) launch(listed[i]);
+  return status;
+}
+
+absl::Status JobRun::Download() {
+  for (size_t i = 0; i < downloads_.size(); ++i) {
+    const JobPlan::Range& range = plan_.downloads[i];
+    if (plan_.slots[range.slot].place == Place::kMapped) continue;
+    if (range.mail == kNoMail && !IsPinned(*downloads_[i])) continue;
+    std::byte* to = range.mail != kNoMail ? seat_->mailbox + range.mail : downloads_[i]->data();
+    TD_RETURN_IF_ERROR(
+        context_.gpu.Copy(seat_->lane, to, slots_[range.slot].data + range.begin, range.bytes));
+  }
+  return absl::OkStatus();
+}
+
+void JobRun::OnPassed() {
+  if (computed_ == Clock::time_point()) computed_ = Clock::now();
+  if (context_.gpu.lost()) {
+    status_ = context_.gpu.health();
+  } else if (std::exchange(seat_->report->raised, 0) != 0) {
+    seat_->key_is_clear = false;
+    if (status_.ok()) return ReadFaultKey();
+  }
+  bool pageable = false;
+  for (size_t i = 0; status_.ok() && i < downloads_.size(); ++i) {
+    const JobPlan::Range& range = plan_.downloads[i];
+    if (range.mail != kNoMail) {
+      std::memcpy(downloads_[i]->data(), seat_->mailbox + range.mail, range.bytes);
+    } else if (!IsPinned(*downloads_[i])) {
+      pageable = true;
+    }
+  }
+  if (pageable) return context_.workers.Post([this] { DownloadStaged(); });
+  owner_.Finished(this);
+}
+
+void JobRun::DownloadStaged() {
+  for (size_t i = 0; status_.ok() && i < downloads_.size(); ++i) {
+    const JobPlan::Range& range = plan_.downloads[i];
+    if (range.mail != kNoMail || IsPinned(*downloads_[i])) continue;
+    status_ =
+        context_.staging.Download(downloads_[i]->data(), slots_[range.slot].data + range.begin,
+                                  range.bytes, job_.cancellation);
+  }
+  owner_.Finished(this);
+}
+
+void JobRun::ReadFaultKey() {
+  status_ = context_.gpu.Copy(seat_->lane, reinterpret_cast<std::byte*>(&seat_->report->key),
+                              seat_->fault_key, sizeof(kNoFault));
+  context_.completions.Then(seat_->lane, [this] {
+    status_.Update(context_.gpu.health());
+    if (status_.ok()) return ReadFaultEntries();
+    owner_.Finished(this);
+  });
+}
+
+// The operand is as the kernel saw it, since the kernels after a fault do nothing.
+void JobRun::ReadFaultEntries() {
+  const uint64_t key = seat_->report->key;
+  const bool in_ids = (key >> kFaultPositionBits & 1) != 0;
+  Fault fault = {.step = static_cast<int>(key >> (kFaultPositionBits + 1)),
+                 .position = static_cast<int64_t>(key & ((uint64_t{1} << kFaultPositionBits) - 1))};
+  const Step& step = job_.binding->steps[fault.step];
+  if (in_ids) {
+    fault.input = GatherRows::kIds;
+  } else {
+    const bool pads = std::holds_alternative<PadSegments>(step.primitive);
+    fault.input = pads ? PadSegments::kOffsets : GatherReduce::kOffsets;
+  }
+  const View& view = step.inputs[fault.input];
+  const size_t width = SizeOf(view.dtype);
+  const size_t before = !in_ids && fault.position != 0 ? width : 0;
+  const std::byte* from =
+      slots_[view.slot].data + view.byte_offset() + fault.position * width - before;
+  std::byte* entries = seat_->report->entries;
+  if (plan_.slots[view.slot].place == Place::kMapped) {
+    std::memcpy(entries, from, before + width);
+  } else {
+    status_ = context_.gpu.Copy(seat_->lane, entries, from, before + width);
+  }
+  context_.completions.Then(seat_->lane, [this, fault, entries, before, width]() mutable {
+    fault.value = ReadIndex(entries + before, width);
+    if (before != 0) fault.previous = ReadIndex(entries, width);
+    status_.Update(context_.gpu.health());
+    status_.Update(DescribeFault(*job_.binding, fault));
+    owner_.Finished(this);
+  });
+}
+
+Tensor JobRun::Output(size_t index) const {
+  const View& view = job_.binding->outputs[index];
+  const size_t offset = view.size() == 0 ? 0 : view.byte_offset();
+  Tensor tensor = {.dtype = view.dtype, .shape = view.shape};
+  if (const int download = plan_.download_of[index]; download >= 0) {
+    tensor.buffer = downloads_[download];
+    tensor.offset = offset - plan_.downloads[download].begin;
+  } else if (!job_.to_host[index]) {
+    const Memory& slot = slots_[view.slot];
+    tensor.buffer = slot.buffer;
+    tensor.offset = slot.data - slot.buffer->data() + offset;
+  } else if (view.size() == 0) {
+    tensor.buffer = empty_;
+  } else {
+    tensor.buffer = job_.inputs[view.slot].buffer;
+    tensor.offset = job_.inputs[view.slot].offset + offset;
+  }
+  return tensor;
+}
+
+JobResult JobRun::TakeResult() {
+  JobResult result = {.status = std::move(status_)};
+  const Clock::time_point now = plan_.large_downloads ? Clock::now() : computed_;
+  result.timing = {.queue = absl::FromChrono(began_ - submitted_),
+                   .compute = absl::FromChrono(computed_ - uploaded_),
+                   .transfer = absl::FromChrono((uploaded_ - began_) + (now - computed_))};
+  if (!result.status.ok()) return result;
+  for (size_t i = 0; i < job_.binding->outputs.size(); ++i) result.outputs.push_back(Output(i));
+  for (const JobPlan::Range& range : plan_.downloads) {
+    context_.downloaded_bytes.fetch_add(range.bytes, std::memory_order_relaxed);
+  }
+  return result;
+}
+
+}  // namespace tensord::cuda

@@ -1,0 +1,97 @@
+// One job on a GPU, from its allocations to its result.
+#ifndef TENSORD_KERNELS_CUDA_JOB_RUN_H_
+#define TENSORD_KERNELS_CUDA_JOB_RUN_H_
+
+#include "absl/container/inlined_vector.h"
+#include "kernels/cuda/context.h"
+#include "kernels/cuda/job_plan.h"
+#include "kernels/runtime/device.h"
+
+namespace tensord::cuda {
+
+// What a job needs for itself while it is on the GPU. Made at the start, and used by one job at a
+// time.
+struct Seat {
+  // In pinned memory.
+  struct Report {
+    uint32_t raised;
+    uint64_t key;
+    std::byte entries[16];  // The bad entry of an index operand, after the one before it.
+  };
+
+  Lane lane = kQuickLane;
+  Report* report = nullptr;
+  std::byte* mailbox = nullptr;  // Pinned.
+  std::byte* fault_key = nullptr;
+  bool key_is_clear = false;
+  LaunchList launches;  // Kept for its capacity.
+};
+
+// Is driven by one thread at a time: the one that starts it, then the completion thread or a
+// worker.
+class JobRun {
+ public:
+  class Owner {
+   public:
+    // The lane has passed all the job's work. Destroys `run`.
+    virtual void Finished(JobRun* run) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  JobRun(Context& context, Owner& owner, Job job, Device::JobDone done);
+
+  // Ends in Owner::Finished, which is called within this call only if `may_wait`.
+  void Start(Seat& seat, bool may_wait);
+
+  bool quick() const { return plan_.quick; }
+  size_t work_bytes() const { return job_.binding->work_bytes; }
+
+  // Once it has finished:
+  Seat& seat() const { return *seat_; }
+  Clock::time_point compute_began() const { return uploaded_; }
+  Clock::time_point compute_ended() const { return computed_; }
+  JobResult TakeResult();
+  Device::JobDone TakeDone() { return std::move(done_); }
+
+ private:
+  struct Memory {
+    BufferPtr buffer;  // Null for a slot in the mailbox.
+    std::byte* data = nullptr;
+  };
+
+  bool NeedsWorker();
+  void Begin(bool may_wait);
+  absl::Status Stopped() const;
+  absl::Status Allocate();
+  absl::Status Upload();
+  absl::Status Compute();
+  absl::Status Download();
+
+  void OnPassed();
+  void ReadFaultKey();
+  void ReadFaultEntries();
+  void DownloadStaged();
+  Tensor Output(size_t index) const;
+
+  Context& context_;
+  Owner& owner_;
+  Job job_;
+  Device::JobDone done_;
+  const JobPlan plan_;
+  Seat* seat_ = nullptr;
+  absl::Status status_;
+
+  absl::InlinedVector<Memory, 6> slots_;
+  BufferPtr scratch_;
+  absl::InlinedVector<BufferPtr, 2> downloads_;
+  BufferPtr empty_;  // For host outputs with no elements.
+
+  // Each is left at the clock's start until the job gets there.
+  Clock::time_point submitted_, began_, uploaded_, computed_;
+};
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_JOB_RUN_H_

@@ -1,0 +1,127 @@
+#include "kernels/cuda/staging.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "kernels/tensor/error.h"
+
+namespace tensord::cuda {
+namespace {
+
+// Stores past the cache, which saves reading each line of `to` before it is overwritten.
+void StreamBytes(std::byte* to, const std::byte* from, size_t bytes) {
+  size_t done = 0;
+#ifdef __SSE2__
+  if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
+    for (; done + 64 <= bytes; done += 64) {
+      __builtin_prefetch(from + done + std::min<size_t>(2048, bytes - done));
+      const auto* in = reinterpret_cast<const __m128i*>(from + done);
+      auto* out = reinterpret_cast<__m128i*>(to + done);
+      for (int i = 0; i < 4; ++i) _mm_stream_si128(out + i, _mm_loadu_si128(in + i));
+    }
+    _mm_sfence();
+  }
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
+absl::Status Fetch(Gpu& gpu, std::byte* to, const std::byte* from, size_t bytes) {
+  TD_RETURN_IF_ERROR(gpu.Copy(kDownloadLane, to, from, bytes));
+  return gpu.Await(gpu.Mark(kDownloadLane));
+}
+
+}  // namespace
+
+absl::Status Staging::Open(PinnedMemory& pinned) {
+  const size_t bytes = tuning_.staging_chunk_bytes;
+  TD_ASSIGN_OR_RETURN(std::byte * data, pinned.AllocateFixed(bytes * tuning_.staging_chunks));
+  const absl::MutexLock lock(mutex_);
+  for (int i = 0; i < tuning_.staging_chunks; ++i) chunks_.push_back({.data = data + i * bytes});
+  return absl::OkStatus();
+}
+
+absl::Status Staging::Upload(std::byte* to, const std::byte* from, size_t bytes,
+                             const Cancellation* cancellation) {
+  return ForEachPiece(bytes, cancellation, [&](Chunk& chunk, size_t offset, size_t size) {
+    if (tuning_.streaming_stores) {
+      StreamBytes(chunk.data, from + offset, size);
+    } else {
+      std::memcpy(chunk.data, from + offset, size);
+    }
+    return Send(chunk, to + offset, size);
+  });
+}
+
+absl::Status Staging::Relay(std::byte* to, Gpu& source, const std::byte* from, size_t bytes) {
+  return ForEachPiece(bytes, nullptr, [&](Chunk& chunk, size_t offset, size_t size) {
+    TD_RETURN_IF_ERROR(source.health());
+    const absl::Status fetched = Fetch(source, chunk.data, from + offset, size);
+    if (fetched.ok()) return Send(chunk, to + offset, size);
+    // A hung source may write to the chunk at any later time, under another client's data.
+    if (source.lost()) gpu_.Check(absl::DataLossError(fetched.message())).IgnoreError();
+    return fetched;
+  });
+}
+
+absl::Status Staging::Download(std::byte* to, const std::byte* from, size_t bytes,
+                               const Cancellation* cancellation) {
+  return ForEachPiece(bytes, cancellation, [&](Chunk& chunk, size_t offset, size_t size) {
+    TD_RETURN_IF_ERROR(Fetch(gpu_, chunk.data, from + offset, size));
+    if (tuning_.streaming_stores && bytes > tuning_.staging_chunk_bytes) {
+      StreamBytes(to + offset, chunk.data, size);
+    } else {
+      std::memcpy(to + offset, chunk.data, size);
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Staging::Send(Chunk& chunk, std::byte* to, size_t bytes) {
+  TD_RETURN_IF_ERROR(gpu_.Copy(kUploadLane, to, chunk.data, bytes));
+  chunk.last_use = gpu_.Mark(kUploadLane);
+  return gpu_.health();
+}
+
+absl::Status Staging::ForEachPiece(size_t bytes, const Cancellation* cancellation, Move move) {
+  // The bus idles until the first piece is filled, so a shorter range gets shorter pieces.
+  const size_t piece = std::min(tuning_.staging_chunk_bytes,
+                                std::max(2 * tuning_.gather_bytes, std::bit_floor(bytes / 32)));
+  if (bytes <= piece) return bytes == 0 ? gpu_.health() : WithChunk(0, bytes, move);
+  std::atomic<bool> failed = false;
+  absl::Status failure;
+  workers_.ParallelFor(static_cast<int64_t>((bytes + piece - 1) / piece), [&](int64_t index) {
+    if (failed.load(std::memory_order_relaxed)) return;
+    const size_t offset = index * piece;
+    absl::Status status = cancellation != nullptr ? cancellation->status() : absl::OkStatus();
+    if (status.ok()) status = WithChunk(offset, std::min(piece, bytes - offset), move);
+    if (!status.ok() && !failed.exchange(true)) failure = std::move(status);
+  });
+  return failure;
+}
+
+absl::Status Staging::WithChunk(size_t offset, size_t bytes, Move move) {
+  Chunk chunk;
+  {
+    const absl::MutexLock lock(mutex_, absl::Condition(this, &Staging::HasChunk));
+    chunk = std::move(chunks_.front());
+    chunks_.pop_front();
+  }
+  absl::Status status = chunk.last_use != nullptr ? gpu_.Await(chunk.last_use) : gpu_.health();
+  chunk.last_use = nullptr;
+  if (status.ok()) status = move(chunk, offset, bytes);
+  const absl::MutexLock lock(mutex_);
+  if (chunk.last_use == nullptr) {
+    chunks_.push_front(std::move(chunk));
+  } else {
+    chunks_.push_back(std::move(chunk));
+  }
+  return status;
+}
+
+}  // namespace tensord::cuda

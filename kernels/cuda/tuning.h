@@ -1,0 +1,41 @@
+#ifndef TENSORD_KERNELS_CUDA_TUNING_H_
+#define TENSORD_KERNELS_CUDA_TUNING_H_
+
+#include <cstddef>
+
+#include "absl/time/time.h"
+
+namespace tensord::cuda {
+
+// Sizes that trade speed against memory, for each GPU. Tests shrink them to reach every path with
+// little data, and tensord-gpu-device-check varies them.
+struct Tuning {
+  // Pinned memory that pageable data passes through.
+  size_t staging_chunk_bytes = size_t{2} << 20;
+  int staging_chunks = 32;
+  // Smaller pieces of a Write are gathered into one copy; a copy up to this size is not worth
+  // handing to another thread.
+  size_t gather_bytes = size_t{256} << 10;
+  // Pinned memory that downloads land in, in use or kept for reuse.
+  size_t pinned_bytes = size_t{1} << 30;
+  // How long kept memory must lie idle before Trim gives it back.
+  absl::Duration idle_time = absl::Seconds(5);
+
+  // A quick job is one whose cost is latency. Its host operands fit its seat's mailbox.
+  int quick_seats = 32;
+  size_t quick_mailbox_bytes = size_t{64} << 10;
+  size_t quick_work_bytes = size_t{512} << 10;
+  // Kernels of a quick job read host inputs up to this size across the bus, with no copy.
+  size_t mapped_input_bytes = size_t{16} << 10;
+  // How long Submit waits for a quick job that has the GPU to itself.
+  absl::Duration submit_spin = absl::Microseconds(40);
+  // A quick job with this many launches or more replays as a graph.
+  size_t graph_launches = 3;
+
+  size_t bulk_mailbox_bytes = size_t{512} << 10;
+  bool streaming_stores = true;
+};
+
+}  // namespace tensord::cuda
+
+#endif  // TENSORD_KERNELS_CUDA_TUNING_H_
