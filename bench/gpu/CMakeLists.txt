@@ -1,0 +1,3 @@
+if(TENSORD_HAVE_CUDA)
+  include(kernels.cmake)
+endif()

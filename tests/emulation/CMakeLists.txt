@@ -16,3 +16,23 @@ if(TENSORD_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
 endif()
 target_compile_options(tensord_emulation PRIVATE ${fiber_options})
 target_compile_options(tensord_cuda_kernels_emulated PRIVATE ${fiber_options})
+
+# Each program that links these adds the kernels and the GPU, real or emulated.
+add_library(tensord_test_gpu OBJECT huge_cases.cc test_gpu.cc)
+add_library(tensord_gpu_cases_main OBJECT gpu_cases_main.cc)
+add_library(tensord_test_gpu_emulated OBJECT test_gpu_emulated.cc)
+foreach(target tensord_test_gpu tensord_gpu_cases_main tensord_test_gpu_emulated)
+  target_link_libraries(${target} PUBLIC tensord_kernel_cases)
+endforeach()
+set(emulated tensord_test_gpu tensord_test_gpu_emulated tensord_cuda_kernels_emulated)
+
+tensord_test(emulation_test SOURCES grid_test.cc kernels_test.cc LIBRARIES ${emulated})
+
+add_executable(tensord-gpu-cases-emulated)
+target_link_libraries(tensord-gpu-cases-emulated PRIVATE tensord_gpu_cases_main ${emulated})
+
+if(TENSORD_HAVE_CUDA)
+  add_executable(tensord-gpu-cases test_gpu_real.cc)
+  target_link_libraries(tensord-gpu-cases PRIVATE
+    tensord_gpu_cases_main tensord_test_gpu tensord_cuda_kernels)
+endif()

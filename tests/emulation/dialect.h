@@ -102,6 +102,11 @@ void StoreStreaming(T* to, T value) {
 }
 
 template <typename T>
+const T* Computed(const T* address) {
+  return address;
+}
+
+template <typename T>
 T& Shared() {
   static char key;
   return *static_cast<T*>(emulation::SharedMemory(&key, sizeof(T)));

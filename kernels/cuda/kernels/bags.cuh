@@ -54,7 +54,9 @@ TENSORD_DEVICE A Identity(bool is_max) {
 
 TENSORD_DEVICE Range BagIds(const GatherReduceParameters& p, int64_t bag) {
   if (p.offsets.count == 0) return {bag * p.bag_length, (bag + 1) * p.bag_length};
-  return Segment(p.offsets, bag, p.lookup.ids.count);
+  int64_t ends[2];
+  LoadIndices(p.offsets, bag, [](int n) { return n; }, ends);
+  return Segment(ends[0], ends[1], p.lookup.ids.count);
 }
 
 }  // namespace tensord::cuda

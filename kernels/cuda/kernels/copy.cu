@@ -9,10 +9,10 @@ TENSORD_DEVICE void CopyTile(const RowsPart& part, int64_t index) {
   if (first >= part.words) return;
   const Tile<W> tile(first, part.words, part.width);
   const W* in = As<W>(part.in) + first + tile.first_row() * part.gap;
-  W words[Tile<W>::kInFlight] = {};
+  W words[Tile<W>::kInFlight];
   TENSORD_UNROLL
   for (int n = 0; n < Tile<W>::kInFlight; ++n) {
-    if (tile.Has(n)) words[n] = LoadReadOnly(in + (tile.Place(n) + tile.RowsAhead(n) * part.gap));
+    words[n] = LoadReadOnly(in + (tile.Source(n) + tile.RowsAhead(n) * part.gap));
   }
   TENSORD_UNROLL
   for (int n = 0; n < Tile<W>::kInFlight; ++n) {

@@ -32,7 +32,7 @@ using Native = std::conditional_t<
 
 template <typename T>
 TENSORD_DEVICE T Load(const T* from) {
-  return BitCast<T>(__ldca(reinterpret_cast<const Native<T>*>(from)));
+  return BitCast<T>(*reinterpret_cast<const Native<T>*>(from));
 }
 
 // For memory that nothing writes while the kernel runs.
@@ -50,6 +50,13 @@ TENSORD_DEVICE void Store(T* to, T value) {
 template <typename T>
 TENSORD_DEVICE void StoreStreaming(T* to, T value) {
   __stcs(reinterpret_cast<Native<T>*>(to), BitCast<Native<T> >(value));
+}
+
+// Keeps the compiler from working an address out again for each access that it guards.
+template <typename T>
+TENSORD_DEVICE const T* Computed(const T* address) {
+  asm volatile("" : "+l"(address));
+  return address;
 }
 
 // The block's one T in shared memory, uninitialised at first.

@@ -27,8 +27,45 @@ TENSORD_DEVICE int64_t At(const Indices& indices, int64_t i) {
                       : LoadReadOnly(As<int32_t>(indices.data) + i);
 }
 
+// An index on its way from memory. Widening an int32 where it is loaded would wait for it there.
+class PendingIndex {
+ public:
+  TENSORD_DEVICE void Request(const Indices& indices, int64_t i) {
+    const int32_t* from = As<int32_t>(indices.data) + (indices.wide ? 2 * i : i);
+    low_ = LoadReadOnly(from);
+    high_ = LoadReadOnly(indices.wide ? from + 1 : from);
+  }
+  TENSORD_DEVICE int64_t Get(const Indices& indices) const {
+    return int64_t{indices.wide ? high_ : low_ >> 31} << 32 | static_cast<uint32_t>(low_);
+  }
+
+ private:
+  int32_t low_ = 0;
+  int32_t high_ = 0;
+};
+
+// values[n] = At(base + ahead(n)), with all the loads in flight at once.
+template <int kCount, typename Ahead>
+TENSORD_DEVICE void LoadIndices(const Indices& indices, int64_t base, Ahead ahead,
+                                int64_t (&values)[kCount]) {
+  if (indices.wide) {
+    const int64_t* from = As<int64_t>(indices.data) + base;
+    TENSORD_UNROLL
+    for (int n = 0; n < kCount; ++n) values[n] = LoadReadOnly(from + ahead(n));
+  } else {
+    const int32_t* from = As<int32_t>(indices.data) + base;
+    TENSORD_UNROLL
+    for (int n = 0; n < kCount; ++n) values[n] = LoadReadOnly(from + ahead(n));
+  }
+}
+
 TENSORD_DEVICE bool InTable(const Lookup& lookup, int64_t id) {
   return static_cast<uint64_t>(id) < static_cast<uint64_t>(lookup.rows);
+}
+
+// Whether the id is neither padding nor bad.
+TENSORD_DEVICE bool Chooses(const Lookup& lookup, int64_t id) {
+  return InTable(lookup, id) & (id != lookup.padding.id);
 }
 
 // Reports the first bad id among begin, begin + stride and so on.
@@ -59,9 +96,10 @@ struct Range {
 };
 
 // Empty if the offsets are bad, which CheckOffsets reports.
-TENSORD_DEVICE Range Segment(const Indices& offsets, int64_t i, int64_t total) {
-  const Range range = {At(offsets, i), At(offsets, i + 1)};
-  return 0 <= range.begin && range.begin <= range.end && range.end <= total ? range : Range{0, 0};
+TENSORD_DEVICE Range Segment(int64_t begin, int64_t end, int64_t total) {
+  const auto last = static_cast<uint64_t>(end);
+  const bool good = static_cast<uint64_t>(begin) <= last && last <= static_cast<uint64_t>(total);
+  return good ? Range{begin, end} : Range{0, 0};
 }
 
 }  // namespace tensord::cuda

@@ -4,62 +4,62 @@ namespace tensord::cuda {
 namespace {
 
 template <typename W>
-__global__ void __launch_bounds__(kBlock) Gather(const __grid_constant__ GatherRowsParameters p) {
+__global__ void __launch_bounds__(kBlock, 4)
+    Gather(const __grid_constant__ GatherRowsParameters p) {
   constexpr int kInFlight = Tile<W>::kInFlight;
   constexpr int64_t kTile = Tile<W>::kWords;
   if (Skipped(p.guard)) return;
   for (int64_t first = blockIdx.x * kTile; first < p.words; first += gridDim.x * kTile) {
     const Tile<W> tile(first, p.words, p.width);
-    int64_t ids[kInFlight] = {};
-    TENSORD_UNROLL
-    for (int n = 0; n < kInFlight; ++n) {
-      if (tile.Has(n)) ids[n] = At(p.lookup.ids, tile.Row(n));
-    }
+    int64_t ids[kInFlight];
+    LoadIndices(p.lookup.ids, tile.first_row(), [&](int n) { return tile.RowsAhead(n); }, ids);
     W words[kInFlight] = {};
-    bool bad = false;
+    bool inside = true;
     TENSORD_UNROLL
     for (int n = 0; n < kInFlight; ++n) {
-      const bool wanted = tile.Has(n) && !p.lookup.padding.Matches(ids[n]);
-      const bool inside = InTable(p.lookup, ids[n]);
-      bad |= wanted && !inside;
-      if (wanted && inside) {
-        words[n] = LoadReadOnly(As<W>(p.lookup.table) + (ids[n] * p.width.value + tile.Column(n)));
-      }
+      inside &= InTable(p.lookup, ids[n]);
+      const bool chosen = Chooses(p.lookup, ids[n]);
+      const int64_t row = chosen ? ids[n] : 0;
+      const W* from = Computed(As<W>(p.lookup.table) +
+                               ((row - tile.RowsAhead(n)) * p.width.value + tile.FromFirstRow(n)));
+      if (chosen) words[n] = LoadReadOnly(from);
     }
     TENSORD_UNROLL
     for (int n = 0; n < kInFlight; ++n) {
       if (tile.Has(n)) StoreStreaming(As<W>(p.out) + first + tile.Place(n), words[n]);
     }
-    if (!bad) continue;
-    for (int n = 0; n < kInFlight && tile.Has(n); ++n) {
-      CheckIds(p.lookup, tile.Row(n), tile.Row(n) + 1, 1, p.guard);
+    if (inside) continue;
+    TENSORD_NO_UNROLL
+    for (int n = 0; n < kInFlight; ++n) {
+      const int64_t row = tile.first_row() + tile.RowsAhead(n);
+      CheckIds(p.lookup, row, row + 1, 1, p.guard);
     }
   }
 }
 
 // Segments start anywhere, so elements are loaded singly; the cache joins the loads.
 template <typename Element, int kLanes>
-__global__ void __launch_bounds__(kBlock) Pad(const __grid_constant__ PadSegmentsParameters p) {
+__global__ void __launch_bounds__(kBlock, 2) Pad(const __grid_constant__ PadSegmentsParameters p) {
   using W = Pack<Element, kLanes>;
   constexpr int kInFlight = Tile<W>::kInFlight;
   constexpr int64_t kTile = Tile<W>::kWords;
   if (Skipped(p.guard)) return;
   for (int64_t first = blockIdx.x * kTile; first < p.words; first += gridDim.x * kTile) {
     const Tile<W> tile(first, p.words, p.width);
-    Range segments[kInFlight];
-    TENSORD_UNROLL
-    for (int n = 0; n < kInFlight; ++n) {
-      segments[n] = Segment(p.offsets, tile.Has(n) ? tile.Row(n) : 0, p.total);
-    }
+    int64_t ends[2 * kInFlight];
+    LoadIndices(
+        p.offsets, tile.first_row(), [&](int n) { return tile.RowsAhead(n / 2) + n % 2; }, ends);
     W words[kInFlight] = {};
     TENSORD_UNROLL
     for (int n = 0; n < kInFlight; ++n) {
-      const int64_t begin = segments[n].begin + tile.Column(n) * kLanes;
-      const int64_t left = segments[n].end - begin;
+      const Range segment = Segment(ends[2 * n], ends[2 * n + 1], p.total);
+      const int64_t begin = segment.begin + tile.Column(n) * kLanes;
+      const int64_t left = segment.end - begin;
       const int count = left < 0 ? 0 : static_cast<int>(Least(left, kLanes));
+      const Element* from = Computed(As<Element>(p.values) + (left < 0 ? 0 : begin));
       TENSORD_UNROLL
       for (int i = 0; i < kLanes; ++i) {
-        if (i < count) words[n].lanes[i] = LoadReadOnly(As<Element>(p.values) + begin + i);
+        if (i < count) words[n].lanes[i] = LoadReadOnly(from + i);
       }
     }
     TENSORD_UNROLL

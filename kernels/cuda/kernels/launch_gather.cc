@@ -16,7 +16,7 @@ Lookup MakeLookup(const Launcher& launcher, Padding padding) {
   return {.table = launcher.context.inputs[GatherRows::kTable],
           .rows = launcher.step.inputs[GatherRows::kTable].shape[0],
           .ids = IndexInput(launcher, GatherRows::kIds),
-          .padding = padding};
+          .padding = padding.enabled ? padding : Padding{.id = -1}};
 }
 
 void LaunchCheck(CheckIndicesParameters p, const Launcher& launcher) {
@@ -40,6 +40,14 @@ Pieces PlanPieces(const GatherReduce& op, const Step& step) {
   const int64_t length = std::clamp(ids / kWantedPieces, kShortest, kLongest);
   const int64_t longest_bag = op.has_offsets ? ids : ids / step.outputs[0].shape[0];
   return {.count = longest_bag > length ? CeilDiv(ids, length) : 0, .length = length};
+}
+
+// The largest group that leaves few threads without a pack.
+int GroupSize(int64_t packs) {
+  const auto threads = [&](int group) { return CeilDiv(packs, group) * group; };
+  int group = kWarp;
+  while (group > kRowsInFlight && 7 * threads(group) > 8 * threads(kRowsInFlight)) group /= 2;
+  return group;
 }
 
 }  // namespace
@@ -100,14 +108,17 @@ void Launch(const GatherReduce& op, const Launcher& launcher) {
   const int lanes = GatherReduceLanes(
       out.dtype, WordBytes(Address(p.lookup.table) | Address(p.out) | RowBytes(out)));
   p.bag_length = p.lookup.ids.count / p.bags;
-  p.packs = MakeDivisor(p.width / lanes);
+  p.packs = p.width / lanes;
+  const int group = GroupSize(p.packs);
+  p.group_shift = std::countr_zero(static_cast<uint32_t>(group));
+  p.groups_per_row = MakeDivisor(CeilDiv(p.packs, group));
   p.pieces = PlanPieces(op, launcher.step);
   if (p.pieces.count > 0) {
     p.pieces.bags = reinterpret_cast<int64_t*>(context.scratch);
     p.pieces.rows = p.pieces.bags + p.pieces.count;
     p.pieces.partials = reinterpret_cast<std::byte*>(p.pieces.rows + p.pieces.count);
   }
-  const int64_t threads = (p.pieces.count + p.bags) * p.packs.value;
+  const int64_t threads = (p.pieces.count + p.bags) * p.groups_per_row.value * group;
   launcher.Launch("gather_reduce", GatherReduceKernel(out.dtype, lanes, op),
                   {.x = CeilDiv(threads, kReduceBlock), .block = kReduceBlock}, p);
   if (p.pieces.count == 0) return;

@@ -15,31 +15,39 @@ __global__ void __launch_bounds__(kBlock) Map(const __grid_constant__ MapParamet
   constexpr int64_t kTile = kBlock * kMapPacksInFlight;
   if (Skipped(p.guard)) return;
 
-  const auto* in = reinterpret_cast<const Pack<In, kLanes>*>(As<In>(p.in) + p.head);
-  auto* out = reinterpret_cast<Pack<Out, kLanes>*>(As<Out>(p.out) + p.head);
+  using InWord = Word<kLanes * sizeof(In)>;
+  const auto* in = As<InWord>(p.in + p.head * sizeof(In));
+  auto* out = As<Pack<Out, kLanes>>(p.out + p.head * sizeof(Out));
   const auto packs = static_cast<int64_t>(static_cast<uint64_t>(p.count - p.head) / kLanes);
   TENSORD_NO_UNROLL
   for (int64_t first = blockIdx.x * kTile + threadIdx.x; first < packs;
        first += gridDim.x * kTile) {
-    Pack<In, kLanes> x[kMapPacksInFlight] = {};
+    // Past the end, a thread loads its first pack again, so that no load waits behind a branch.
+    const InWord* from[kMapPacksInFlight];
+    TENSORD_UNROLL
+    for (int n = 0; n < kMapPacksInFlight; ++n) {
+      from[n] = in + first + (first + n * kBlock < packs ? n * kBlock : 0);
+    }
+    InWord words[kMapPacksInFlight];
     if (p.in_aligned) {
       TENSORD_UNROLL
-      for (int n = 0; n < kMapPacksInFlight; ++n) {
-        if (first + n * kBlock < packs) x[n] = Load(in + first + n * kBlock);
-      }
+      for (int n = 0; n < kMapPacksInFlight; ++n) words[n] = Load(from[n]);
     } else {
       TENSORD_UNROLL
       for (int n = 0; n < kMapPacksInFlight; ++n) {
-        if (first + n * kBlock >= packs) continue;
+        Pack<In, kLanes> x;
         TENSORD_UNROLL
-        for (int i = 0; i < kLanes; ++i) x[n].lanes[i] = Load(in[first + n * kBlock].lanes + i);
+        for (int i = 0; i < kLanes; ++i)
+          x.lanes[i] = Load(reinterpret_cast<const In*>(from[n]) + i);
+        words[n] = BitCast<InWord>(x);
       }
     }
     TENSORD_UNROLL
     for (int n = 0; n < kMapPacksInFlight; ++n) {
+      const auto x = BitCast<Pack<In, kLanes>>(words[n]);
       Pack<Out, kLanes> y;
       TENSORD_UNROLL
-      for (int i = 0; i < kLanes; ++i) y.lanes[i] = Op::Apply(p, x[n].lanes[i]);
+      for (int i = 0; i < kLanes; ++i) y.lanes[i] = Op::Apply(p, x.lanes[i]);
       if (first + n * kBlock < packs) Store(out + first + n * kBlock, y);
     }
   }

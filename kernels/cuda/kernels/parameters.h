@@ -119,7 +119,7 @@ struct Lookup {
   const std::byte* table;
   int64_t rows;
   Indices ids;
-  Padding padding;
+  Padding padding;  // Its id is -1 unless it is enabled.
 };
 
 struct GatherRowsParameters {
@@ -159,7 +159,7 @@ struct Pieces {
   int64_t count;  // 0 if no bag can be long.
   int64_t length;
   int64_t* bags;        // For a bag's first piece, the bag; otherwise -1.
-  int64_t* rows;        // How many of its ids are not padding.
+  int64_t* rows;        // How many of its ids are not padding; 1 for a plain sum.
   std::byte* partials;  // [count, width], of 4 bytes for floats up to float32, else of 8.
 };
 
@@ -171,12 +171,18 @@ struct GatherReduceParameters {
   const std::byte* weights;  // Or null.
   std::byte* out;
   int64_t width;
-  Divisor packs;  // In a row; a thread reduces one of them over a bag or a piece.
+  // A group of 2^group_shift threads, which is a warp or part of one, takes a bag or a piece. Each
+  // thread reduces one pack of columns, so a wide row is shared among several groups.
+  int64_t packs;  // In a row.
+  Divisor groups_per_row;
+  int group_shift;
   Reduction reduction;
   Pieces pieces;
   Guard guard;
 };
 inline constexpr int kReduceBlock = 128;
+inline constexpr int kWarp = 32;
+inline constexpr int kRowsInFlight = 4;  // Also the smallest group.
 // The most columns that a thread can take, if rows are aligned to `word_bytes`.
 int GatherReduceLanes(DType dtype, size_t word_bytes);
 const void* GatherReduceKernel(DType dtype, int lanes, const GatherReduce& op);

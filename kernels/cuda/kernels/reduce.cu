@@ -7,73 +7,114 @@ namespace {
 // Only the small floats have instances of their own for the first three. kAny asks the parameters.
 enum class Mode : uint8_t { kSum, kWeightedSum, kMax, kAny };
 
+constexpr uint32_t kWholeWarp = ~0U;
+
 template <typename T, int kLanes>
 struct Partial {
   Accumulator<T> lanes[kLanes];
-  int rows;
-  bool bad;  // Some id was.
+  int rows;  // How many were not padding. A plain sum does not count them, and has 1.
 };
 
-// Reduces one pack of each row that `ids` chooses: at most two pieces' worth.
+// Adds a batch of rows. One whose place is negative is zeros, with a weight of zero.
+template <typename T, int kLanes, typename W, typename A = Accumulator<T>>
+TENSORD_DEVICE void Accumulate(bool is_max, bool weighted, const W (&rows)[kRowsInFlight],
+                               const A (&weights)[kRowsInFlight],
+                               const int64_t (&places)[kRowsInFlight],
+                               Partial<T, kLanes>& partial) {
+  TENSORD_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    // Summing each batch apart keeps the chain of roundings short.
+    A batch = is_max ? partial.lanes[i] : A{0};
+    TENSORD_UNROLL
+    for (int n = 0; n < kRowsInFlight; ++n) {
+      const auto x = ConvertElement<A>(BitCast<Pack<T, kLanes>>(rows[n]).lanes[i]);
+      if (is_max) {
+        if (places[n] >= 0) batch = Greatest(batch, x);
+      } else if (weighted) {
+        batch = MultiplyAdd(x, weights[n], batch);
+      } else {
+        batch = n == 0 ? x : Add(batch, x);
+      }
+    }
+    partial.lanes[i] = is_max ? batch : Add(partial.lanes[i], batch);
+  }
+}
+
+// Reduces one pack of each row that `ids` chooses: at most two pieces' worth. The whole warp calls
+// this. Each thread of a group reads and checks one id, and tells the others where its row is.
 template <typename T, int kLanes, Mode kMode>
 TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Range ids,
                                              int64_t pack) {
   using A = Accumulator<T>;
-  constexpr int kInFlight = 4;
+  using W = Word<kLanes * sizeof(T)>;
   const bool is_max = kMode == Mode::kAny ? p.reduction == Reduction::kMax : kMode == Mode::kMax;
   const bool weighted = kMode == Mode::kAny ? p.weights != nullptr : kMode == Mode::kWeightedSum;
-  const auto* column = As<Pack<T, kLanes>>(p.lookup.table) + pack;
+  const int group = 1 << p.group_shift;
+  const int member = static_cast<int>(threadIdx.x) & (group - 1);
   const auto count = static_cast<int>(ids.end - ids.begin);
-
-  Partial<T, kLanes> result = {};
-  TENSORD_UNROLL
-  for (int i = 0; i < kLanes; ++i) result.lanes[i] = Identity<A>(is_max);
-  int64_t next[kInFlight] = {};
-  TENSORD_UNROLL
-  for (int n = 0; n < kInFlight; ++n) {
-    if (n < count) next[n] = At(p.lookup.ids, ids.begin + n);
-  }
+  int longest = count;
   TENSORD_NO_UNROLL
-  for (int done = 0; done < count; done += kInFlight) {
-    // A row that is left out is zeros, with a weight of zero.
-    Pack<T, kLanes> rows[kInFlight] = {};
-    T weights[kInFlight] = {};
-    bool taken[kInFlight];
-    TENSORD_UNROLL
-    for (int n = 0; n < kInFlight; ++n) {
-      const bool wanted = done + n < count && !p.lookup.padding.Matches(next[n]);
-      taken[n] = wanted && InTable(p.lookup, next[n]);
-      result.bad |= wanted && !taken[n];
-      if (!taken[n]) continue;
-      ++result.rows;
-      rows[n] = LoadReadOnly(column + next[n] * p.packs.value);
-      if (weighted) weights[n] = LoadReadOnly(As<T>(p.weights) + ids.begin + done + n);
+  for (int flip = group; flip < kWarp; flip *= 2) {
+    const int other = __shfl_xor_sync(kWholeWarp, longest, flip);
+    longest = other > longest ? other : longest;
+  }
+
+  Partial<T, kLanes> partial = {};
+  TENSORD_UNROLL
+  for (int i = 0; i < kLanes; ++i) partial.lanes[i] = Identity<A>(is_max);
+  const W* column = Computed(As<W>(p.lookup.table) + Least(pack, p.packs - 1));
+  PendingIndex next;
+  if (member < count) next.Request(p.lookup.ids, ids.begin + member);
+  TENSORD_NO_UNROLL
+  for (int done = 0; done < longest; done += group) {
+    const int64_t position = ids.begin + done + member;
+    int64_t own_row = -1;  // In packs.
+    A own_weight = 0;
+    if (done + member < count) {
+      const int64_t id = next.Get(p.lookup.ids);
+      if (Chooses(p.lookup, id)) {
+        own_row = id * p.packs;
+        ++partial.rows;
+        if (weighted) own_weight = ConvertElement<A>(LoadReadOnly(As<T>(p.weights) + position));
+      } else if (!p.lookup.padding.Matches(id)) {
+        Raise(p.guard, true, position);
+      }
     }
     // The next ids travel while these rows do.
-    TENSORD_UNROLL
-    for (int n = 0; n < kInFlight; ++n) {
-      const int ahead = done + kInFlight + n;
-      if (ahead < count) next[n] = At(p.lookup.ids, ids.begin + ahead);
-    }
-    TENSORD_UNROLL
-    for (int i = 0; i < kLanes; ++i) {
-      // Summing each batch apart keeps the chain of roundings short.
-      A batch = is_max ? result.lanes[i] : A{0};
+    if (done + group + member < count) next.Request(p.lookup.ids, position + group);
+
+    const int members = longest - done < group ? longest - done : group;
+    TENSORD_NO_UNROLL
+    for (int first = 0; first < members; first += kRowsInFlight) {
+      int64_t places[kRowsInFlight];
       TENSORD_UNROLL
-      for (int n = 0; n < kInFlight; ++n) {
-        const auto x = ConvertElement<A>(rows[n].lanes[i]);
-        if (is_max) {
-          if (taken[n]) batch = Greatest(batch, x);
-        } else if (weighted) {
-          batch = MultiplyAdd(x, ConvertElement<A>(weights[n]), batch);
-        } else {
-          batch = n == 0 ? x : Add(batch, x);
+      for (int n = 0; n < kRowsInFlight; ++n) {
+        places[n] = __shfl_sync(kWholeWarp, own_row, first + n, group);
+      }
+      W rows[kRowsInFlight] = {};
+      TENSORD_UNROLL
+      for (int n = 0; n < kRowsInFlight; ++n) {
+        if (places[n] >= 0) rows[n] = LoadReadOnly(column + places[n]);
+      }
+      A weights[kRowsInFlight] = {};
+      if (weighted) {
+        TENSORD_UNROLL
+        for (int n = 0; n < kRowsInFlight; ++n) {
+          weights[n] = __shfl_sync(kWholeWarp, own_weight, first + n, group);
         }
       }
-      result.lanes[i] = is_max ? batch : Add(result.lanes[i], batch);
+      Accumulate(is_max, weighted, rows, weights, places, partial);
     }
   }
-  return result;
+  if (is_max || p.reduction == Reduction::kMean) {
+    TENSORD_NO_UNROLL
+    for (int flip = 1; flip < group; flip *= 2) {
+      partial.rows += __shfl_xor_sync(kWholeWarp, partial.rows, flip);
+    }
+  } else {
+    partial.rows = 1;
+  }
+  return partial;
 }
 
 // The bag that holds an id, if that bag is long; otherwise any bag.
@@ -103,42 +144,55 @@ TENSORD_DEVICE Range PieceIds(const GatherReduceParameters& p, int64_t piece, bo
   return {first ? ids.begin : start, Least(start + p.pieces.length, ids.end)};
 }
 
+template <typename T, int kLanes>
+TENSORD_DEVICE void StoreBag(const GatherReduceParameters& p, bool is_mean, int64_t at,
+                             Partial<T, kLanes> partial) {
+  using A = Accumulator<T>;
+  if (is_mean && partial.rows > 1) {
+    TENSORD_UNROLL
+    for (int i = 0; i < kLanes; ++i) partial.lanes[i] /= static_cast<A>(partial.rows);
+  }
+  Pack<T, kLanes> y;
+  TENSORD_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    y.lanes[i] = ConvertElement<T>(partial.rows == 0 ? A{0} : partial.lanes[i]);
+  }
+  StoreStreaming(As<Pack<T, kLanes>>(p.out) + at, y);
+}
+
 template <typename T, int kLanes, Mode kMode>
 __global__ void __launch_bounds__(kReduceBlock, 1)
     Reduce(const __grid_constant__ GatherReduceParameters p) {
-  using A = Accumulator<T>;
   if (Skipped(p.guard)) return;
-  const int64_t tasks = (p.pieces.count + p.bags) * p.packs.value;
+  const int64_t items = p.pieces.count + p.bags;
+  const int64_t threads = (items * p.groups_per_row.value) << p.group_shift;
   TENSORD_NO_UNROLL
-  for (int64_t task = ThreadInGrid(); task < tasks; task += ThreadsInGrid()) {
+  for (int64_t thread = ThreadInGrid(); (thread & -kWarp) < threads; thread += ThreadsInGrid()) {
     // Pieces come first, as they take longest.
-    const int64_t item = Divide(task, p.packs);
-    const int64_t pack = task - item * p.packs.value;
-    const bool is_piece = item < p.pieces.count;
-    const Range ids = is_piece ? PieceIds(p, item, pack == 0) : BagIds(p, item - p.pieces.count);
-    if (is_piece ? ids.begin == ids.end : ids.end - ids.begin > p.pieces.length) continue;
-
-    Partial<T, kLanes> partial = ReduceRows<T, kLanes, kMode>(p, ids, pack);
-    if (partial.bad && pack == 0) CheckIds(p.lookup, ids.begin, ids.end, 1, p.guard);
-    if (is_piece) {
-      if (pack == 0) Store(p.pieces.rows + item, int64_t{partial.rows});
-      TENSORD_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        Store(As<A>(p.pieces.partials) + task * kLanes + i, partial.lanes[i]);
-      }
+    const int64_t item = Divide(thread >> p.group_shift, p.groups_per_row);
+    const int64_t pack = thread - ((item * p.groups_per_row.value) << p.group_shift);
+    const int64_t bag = item - p.pieces.count;
+    Range ids = {0, 0};
+    bool stores = false;
+    if (bag < 0) {
+      ids = PieceIds(p, item, pack == 0);
+      stores = ids.begin != ids.end;
+    } else if (bag < p.bags) {
+      ids = BagIds(p, bag);
+      stores = ids.end - ids.begin <= p.pieces.length;
+      if (!stores) ids = {0, 0};
+    }
+    const Partial<T, kLanes> partial = ReduceRows<T, kLanes, kMode>(p, ids, pack);
+    if (!stores || pack >= p.packs) continue;
+    if (bag >= 0) {
+      constexpr bool kMayBeMean = kMode == Mode::kSum || kMode == Mode::kAny;
+      StoreBag(p, kMayBeMean && p.reduction == Reduction::kMean, bag * p.packs + pack, partial);
       continue;
     }
-    if ((kMode == Mode::kSum || kMode == Mode::kAny) && p.reduction == Reduction::kMean &&
-        partial.rows > 1) {
-      TENSORD_UNROLL
-      for (int i = 0; i < kLanes; ++i) partial.lanes[i] /= static_cast<A>(partial.rows);
-    }
-    Pack<T, kLanes> y;
+    if (pack == 0) Store(p.pieces.rows + item, int64_t{partial.rows});
+    auto* to = As<Accumulator<T>>(p.pieces.partials) + item * p.width + pack * kLanes;
     TENSORD_UNROLL
-    for (int i = 0; i < kLanes; ++i) {
-      y.lanes[i] = ConvertElement<T>(partial.rows == 0 ? A{0} : partial.lanes[i]);
-    }
-    StoreStreaming(As<Pack<T, kLanes>>(p.out) + (task - p.pieces.count * p.packs.value), y);
+    for (int i = 0; i < kLanes; ++i) Store(to + i, partial.lanes[i]);
   }
   CheckOffsets(p.offsets, p.lookup.ids.count, true, p.guard);
 }

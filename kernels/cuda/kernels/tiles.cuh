@@ -13,6 +13,7 @@ struct Pack {
   T lanes[kLanes];
 };
 
+// Loads wait in this form: unpacking small elements from one would hold up the start of the next.
 template <size_t kBytes>
 using Word =
     std::conditional_t<kBytes == 1, uint8_t,
@@ -70,12 +71,17 @@ class Tile {
   static TENSORD_DEVICE uint32_t Place(int n) { return threadIdx.x + n * kBlock; }
   TENSORD_DEVICE bool Has(int n) const { return Place(n) < size_; }
 
+  // Past the end of the output, these tell of its last word, so that a load needs no branch.
+  TENSORD_DEVICE uint32_t Source(int n) const {
+    return Place(n) < size_ - 1 ? Place(n) : size_ - 1;
+  }
   TENSORD_DEVICE int64_t first_row() const { return row_; }
   TENSORD_DEVICE uint32_t RowsAhead(int n) const {
-    return __umulhi(2 * (start_ + Place(n)), magic_);
+    return __umulhi(2 * (start_ + Source(n)), magic_);
   }
-  TENSORD_DEVICE int64_t Row(int n) const { return row_ + RowsAhead(n); }
-  TENSORD_DEVICE int64_t Column(int n) const { return column_ + Place(n) - RowsAhead(n) * width_; }
+  // The column, counted on from the tile's first row.
+  TENSORD_DEVICE int64_t FromFirstRow(int n) const { return column_ + Source(n); }
+  TENSORD_DEVICE int64_t Column(int n) const { return FromFirstRow(n) - RowsAhead(n) * width_; }
 
  private:
   int64_t row_;

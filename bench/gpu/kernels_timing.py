@@ -1,0 +1,153 @@
+"""Launches, checks and times the workloads of the kernel benchmark."""
+
+from __future__ import annotations
+
+import ctypes
+import statistics
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from kernels_workloads import REDUCTIONS, Workload, workloads
+from torch import Tensor
+
+ROUNDS = 7
+DTYPE_NUMBERS = {torch.float32: 0, torch.float16: 2, torch.bfloat16: 3, torch.int64: 7}
+
+
+class Operand(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("dtype", ctypes.c_int64),
+        ("rank", ctypes.c_int64),
+        ("shape", ctypes.c_int64 * 2),
+        ("strides", ctypes.c_int64 * 2),
+    )
+
+
+class Request(ctypes.Structure):
+    _fields_ = (
+        ("primitive", ctypes.c_int64),
+        ("scale", ctypes.c_double),
+        ("reduction", ctypes.c_int64),
+        ("num_inputs", ctypes.c_int64),
+        ("num_outputs", ctypes.c_int64),
+        ("operands", ctypes.POINTER(Operand)),
+    )
+
+
+def load(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path.resolve()))
+    pointer = ctypes.c_void_p
+    library.TensordBenchCreate.restype = pointer
+    library.TensordBenchDestroy.argtypes = [pointer]
+    library.TensordBenchScratchBytes.argtypes = [pointer]
+    library.TensordBenchScratchBytes.restype = ctypes.c_size_t
+    library.TensordBenchLaunch.argtypes = [pointer, pointer, pointer, ctypes.c_int, pointer]
+    library.TensordBenchLaunch.restype = ctypes.c_char_p
+    return library
+
+
+class Step:
+    """A workload on tensord's kernels. Calling it launches them."""
+
+    def __init__(self, library: ctypes.CDLL, work: Workload, like: Sequence[Tensor]) -> None:
+        self.library = library
+        self.outputs = [torch.full(y.shape, torch.nan, dtype=y.dtype, device="cuda") for y in like]
+        operands = [
+            Operand(t.data_ptr(), DTYPE_NUMBERS[t.dtype], t.dim(), tuple(t.shape), t.stride())
+            for t in [*work.inputs, *self.outputs]
+        ]
+        request = Request(
+            work.primitive,
+            work.scale,
+            REDUCTIONS.index(work.reduction),
+            len(work.inputs),
+            len(self.outputs),
+            (Operand * len(operands))(*operands),
+        )
+        self.handle = library.TensordBenchCreate(ctypes.byref(request))
+        scratch_bytes = library.TensordBenchScratchBytes(self.handle)
+        self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda")
+        self.fault = torch.tensor([-1, 0], device="cuda")
+        self.multiprocessors = torch.cuda.get_device_properties(0).multi_processor_count
+        self.stream = torch.cuda.current_stream().cuda_stream
+
+    def __del__(self) -> None:
+        self.library.TensordBenchDestroy(self.handle)
+
+    def __call__(self) -> None:
+        memory = self.scratch.data_ptr(), self.fault.data_ptr()
+        launch = self.library.TensordBenchLaunch
+        if error := launch(self.handle, *memory, self.multiprocessors, self.stream):
+            raise RuntimeError(error.decode())
+
+
+def is_right(step: Step, work: Workload, expected: Sequence[Tensor]) -> bool:
+    step()
+    if step.fault.tolist() != [-1, 0]:
+        return False
+    if work.reference is None:
+        return all(torch.equal(a, b) for a, b in zip(step.outputs, expected, strict=True))
+    y, exact = step.outputs[0], work.reference()
+    tolerance = max(torch.finfo(y.dtype).eps, 1e-5) * exact.abs().max()
+    return bool((y - exact).abs().max() <= tolerance)
+
+
+def time_calls(call: Callable[[], object], calls: int) -> float:
+    """Microseconds of GPU time for each call."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    # The GPU spins while the calls are queued, so that Python's time is not counted.
+    torch.cuda._sleep(200_000 * (calls + 1))
+    start.record()
+    for _ in range(calls):
+        call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1000 / calls
+
+
+def time_interleaved(contenders: Sequence[Callable[[], object]]) -> list[float]:
+    for call in contenders:
+        call()
+    calls = [max(2, min(20, int(2000 / time_calls(call, 1)))) for call in contenders]
+    rounds = [list(map(time_calls, contenders, calls)) for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def measure(library: ctypes.CDLL, work: Workload) -> tuple[bool, str]:
+    """Whether the result is right, and the figures as cells of a table."""
+    expected = work.peers[0]()
+    step = Step(library, work, expected)
+    right = is_right(step, work, expected)
+    del expected
+    moved = work.read_bytes + sum(y.nbytes for y in step.outputs)
+    source = torch.randint(256, (moved // 32 * 16,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+    ours, copy, *peers = time_interleaved([step, lambda: target.copy_(source), *work.peers])
+    return right, (
+        f"{ours:.1f} | {moved / ours / 1000:.0f} | {copy / ours:.0%} | "
+        f"{min(peers):.1f} | {min(peers) / ours:.2f} | {'right' if right else 'WRONG'}"
+    )
+
+
+def report(path: Path, sizes: Sequence[int]) -> bool:
+    """Prints a Markdown table, and returns whether every result was right."""
+    library = load(path)
+    torch.manual_seed(1)
+    print(f"{torch.cuda.get_device_name(0)}, PyTorch {torch.__version__}\n")
+    print("| operator | dtype | size | µs | GB/s | of a copy | PyTorch µs | speed-up | result |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|---|")
+    all_right = True
+    for size in sizes:
+        label = f"{size >> 20} MiB" if size >> 20 else f"{size >> 10} KiB"
+        for name, make in workloads(size):
+            for dtype in (torch.float32, torch.float16):
+                try:
+                    right, cells = measure(library, make(dtype, size))
+                except torch.cuda.OutOfMemoryError:
+                    right, cells = True, "| | | | | skipped: too little GPU memory"
+                all_right &= right
+                dtype_name = str(dtype).removeprefix("torch.")
+                print(f"| {name} | {dtype_name} | {label} | {cells} |", flush=True)
+    return all_right
