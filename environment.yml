@@ -12,6 +12,7 @@ dependencies:
   - libhwy=1.4.0
   - cli11=2.7.2
   - nlohmann_json=3.12.0
+  - tomlplusplus=3.3.0
   - mimalloc=3.2.7
   - zlib=1.3.2
   - gtest=1.17.0

@@ -33,6 +33,7 @@ class Buffer {
 
   // Keeps `charge` for as long as the memory lives. Call before sharing the buffer.
   void set_charge(Reservation charge) { charge_ = std::move(charge); }
+  Reservation& charge() { return charge_; }
   bool charged() const { return charge_.bytes() != 0; }
 
  protected:

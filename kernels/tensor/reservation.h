@@ -39,6 +39,10 @@ class Reservation {
   }
 
   size_t bytes() const { return bytes_; }
+  const Budget* budget() const { return budget_; }
+
+  // For a budget that has moved these bytes to another: they go back there.
+  void Rehome(Budget* budget) { budget_ = budget; }
 
   // Grows to at least `bytes`, without waiting.
   absl::Status Ensure(size_t bytes) {

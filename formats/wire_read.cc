@@ -1,0 +1,240 @@
+#include "formats/wire_read.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/tensor/error.h"
+
+namespace tensord {
+namespace {
+
+using google::protobuf::Value;
+using Source = TensorHeader::Source;
+
+// The shape that the first item at each level gives; ForEachScalar holds the others to it.
+absl::StatusOr<Shape> Nesting(const Value& root, std::string_view name) {
+  Shape shape;
+  for (const Value* value = &root; value->has_list_value(); value = &value->list_value().values(0)) {
+    if (shape.size() == kMaxRank) return Invalid(name, " is nested more than ", kMaxRank, " deep");
+    shape.push_back(value->list_value().values_size());
+    if (shape.back() == 0) break;
+  }
+  return shape;
+}
+
+// Calls `visit` with each scalar in order. The message of its error reads on from the item's name.
+template <typename Visit>
+class ScalarWalk {
+ public:
+  ScalarWalk(Dims shape, std::string_view name, Visit visit)
+      : shape_(shape), name_(name), visit_(visit) {}
+
+  absl::Status Walk(const Value& value, size_t depth) {
+    if (depth == shape_.size()) {
+      absl::Status status = Leaf(value);
+      return status.ok() ? status : Fail(depth, status.message());
+    }
+    if (!value.has_list_value()) return Ragged(depth, "is not a list");
+    const auto& items = value.list_value().values();
+    if (items.size() != shape_[depth]) {
+      return Ragged(depth, absl::StrCat("has length ", items.size()));
+    }
+    for (int i = 0; i < items.size(); ++i) {
+      position_[depth] = i;
+      TD_RETURN_IF_ERROR(Walk(items[i], depth + 1));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Leaf(const Value& value) {
+    switch (value.kind_case()) {
+      case Value::kNumberValue: return visit_(Scalar(value.number_value()));
+      case Value::kBoolValue: return visit_(Scalar(value.bool_value()));
+      case Value::kStringValue: return visit_(Scalar(std::string_view(value.string_value())));
+      case Value::kListValue: return Invalid("is a list, but the first at its level is not: the lists are ragged");
+      case Value::kStructValue: return Invalid("is an object, but a number or a list is needed");
+      default: return Invalid("is null, but a number is needed (\"NaN\" stands for not a number)");
+    }
+  }
+
+  absl::Status Fail(size_t depth, std::string_view what) const {
+    return Invalid(name_, depth == 0 ? "" : FormatDims({position_.data(), depth}), " ", what);
+  }
+
+  absl::Status Ragged(size_t depth, std::string_view what) const {
+    return Fail(depth, absl::StrCat(what, ", but the first list at its level has length ",
+                                    shape_[depth], ": the lists are ragged"));
+  }
+
+  Dims shape_;
+  std::string_view name_;
+  Visit visit_;
+  std::array<int64_t, kMaxRank> position_;
+};
+
+template <typename Visit>
+absl::Status ForEachScalar(const Value& root, Dims shape, std::string_view name, Visit visit) {
+  return ScalarWalk<Visit>(shape, name, visit).Walk(root, 0);
+}
+
+absl::Status ReadValuesHeader(const Value& values, TensorHeader& header) {
+  TD_ASSIGN_OR_RETURN(Shape nesting, Nesting(values, "values"));
+  bool all_bool = true;
+  TD_RETURN_IF_ERROR(ForEachScalar(values, nesting, "values", [&](const Scalar& scalar) {
+    all_bool = all_bool && std::holds_alternative<bool>(scalar);
+    return absl::OkStatus();
+  }));
+  const int64_t count = NumElements(nesting);
+  header.all_bool = all_bool && count > 0;
+  if (header.shape.empty()) {
+    header.shape = std::move(nesting);
+  } else if (nesting.size() > 1 && nesting != header.shape &&
+             (count != 0 || NumElements(header.shape) != 0)) {
+    return Invalid("values is nested as ", FormatDims(nesting), ", but shape is ",
+                   FormatDims(header.shape), "; give it flat, or nested as the shape says");
+  } else if (count != NumElements(header.shape)) {
+    return Invalid("values has ", count, " elements, but shape ", FormatDims(header.shape),
+                   " needs ", NumElements(header.shape));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadBytesHeader(const v1::Tensor& message, size_t bytes, TensorHeader& header) {
+  if (!header.dtype) {
+    return Invalid("dtype is needed with ", message.chunked() ? "chunked" : "data",
+                   "; only values can do without");
+  }
+  if (message.chunked()) {
+    if (bytes != 0) header.source = Source::kChunked;
+  } else if (message.data().size() != bytes) {
+    return Invalid("data has ", message.data().size(), " bytes, but ", *header.dtype,
+                   FormatDims(header.shape), " needs ", bytes,
+                   header.shape.empty() ? "; with no shape it is a scalar" : "");
+  }
+  return absl::OkStatus();
+}
+
+template <typename Attrs>
+absl::Status ReadAttrs(const Attrs& attrs, GraphNode& node) {
+  for (const auto& [name, value] : attrs) {
+    Literal& literal = node.attrs.emplace_back(name, Literal{}).second;
+    const auto read = [&](std::string_view shown) -> absl::Status {
+      TD_ASSIGN_OR_RETURN(literal.shape, Nesting(value, shown));
+      return ForEachScalar(value, literal.shape, shown, [&](const Scalar& scalar) {
+        literal.items.push_back(scalar);
+        return absl::OkStatus();
+      });
+    };
+    // The name is spelt out only for the message of an error.
+    if (!read("").ok()) return read(absl::StrCat("attrs[", Quote(name), "]"));
+  }
+  if (node.attrs.size() > 1) {
+    std::ranges::sort(node.attrs, [](const auto& a, const auto& b) { return a.first < b.first; });
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadNode(v1::Node& message, GraphNode& node, InputMessages& inputs) {
+  node.op = message.op();
+  node.inputs.assign(message.inputs().begin(), message.inputs().end());
+  node.outputs.assign(message.outputs().begin(), message.outputs().end());
+  if (!message.graphs().empty()) {
+    return Invalid("graphs holds ", Quote(message.graphs().begin()->first),
+                   ", but no operator of this server takes a graph");
+  }
+  for (const auto& [name, tensor] : message.tensors()) {
+    if (tensor.chunked()) return Invalid("tensors[", Quote(name), "] is chunked, but only inputs can be");
+    node.tensors.emplace_back(name, 0);
+  }
+  std::ranges::sort(node.tensors);
+  for (auto& [name, input] : node.tensors) {
+    input = static_cast<int>(inputs.size());
+    inputs.push_back(&message.mutable_tensors()->at(name));
+  }
+  return ReadAttrs(message.attrs(), node);
+}
+
+bool IsAbsent(const v1::Tensor& message) {
+  return !message.has_values() && message.data().empty() && message.ByteSizeLong() == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<DType> ReadDType(std::string_view name) {
+  if (const std::optional<DType> dtype = ParseDType(name)) return *dtype;
+  return Invalid("there is no dtype ", Quote(name), "; there are ", kAnyType.ToString());
+}
+
+absl::StatusOr<TensorHeader> ReadHeader(const v1::Tensor& message) {
+  TensorHeader header;
+  const int sources =
+      message.has_values() + !message.data().empty() + message.chunked() + !message.ref().empty();
+  if (sources > 1) return Invalid("only one of values, data, chunked and ref may be set");
+  if (sources == 0 && IsAbsent(message)) return header;
+  if (!message.dtype().empty()) {
+    TD_ASSIGN_OR_RETURN(header.dtype, ReadDType(message.dtype()));
+  }
+  const Dims shape(message.shape().data(), message.shape().size());
+  TD_ASSIGN_OR_RETURN(const size_t bytes,
+                      CheckedByteSize(header.dtype.value_or(DType::kFloat64), shape));
+  header.shape.assign(shape.begin(), shape.end());
+  if (!message.ref().empty()) {
+    header.source = Source::kRef;
+    header.ref = message.ref();
+    header.version = message.version();
+    return header;
+  }
+  if (message.version() != 0) return Invalid("version is set, but it means nothing without a ref");
+  header.source = Source::kInline;
+  if (message.has_values()) {
+    TD_RETURN_IF_ERROR(ReadValuesHeader(message.values(), header));
+  } else if (sources != 0) {
+    TD_RETURN_IF_ERROR(ReadBytesHeader(message, bytes, header));
+  } else if (bytes != 0) {
+    return Invalid("shape ", FormatDims(shape), " has ", NumElements(shape),
+                   NumElements(shape) == 1 ? " element" : " elements",
+                   ", but none of values, data, chunked and ref is set");
+  }
+  return header;
+}
+
+absl::Status ReadElements(const v1::Tensor& message, const Tensor& into) {
+  std::byte* next = into.data();
+  if (message.has_values()) {
+    TD_ASSIGN_OR_RETURN(const Shape nesting, Nesting(message.values(), "values"));
+    const size_t size = SizeOf(into.dtype);
+    return ForEachScalar(message.values(), nesting, "values", [&](const Scalar& scalar) {
+      return StoreScalar(scalar, into.dtype, std::exchange(next, next + size));
+    });
+  }
+  for (const std::string_view piece : message.data().Chunks()) {
+    if (into.dtype == DType::kBool) TD_RETURN_IF_ERROR(CheckBoolBytes(piece, next - into.data()));
+    std::memcpy(std::exchange(next, next + piece.size()), piece.data(), piece.size());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadGraph(v1::RunRequest& request, Graph& graph, InputMessages& inputs) {
+  for (v1::Tensor& input : *request.mutable_inputs()) inputs.push_back(&input);
+  graph.num_listed_inputs = request.inputs_size();
+  graph.single_op = !request.op().empty();
+  if (graph.single_op) {
+    graph.nodes.emplace_back().op = request.op();
+    TD_RETURN_IF_ERROR(ReadAttrs(request.attrs(), graph.nodes[0]));
+  } else if (!request.attrs().empty()) {
+    return Invalid("attrs are the parameters of op; in a graph, each node has its own");
+  }
+  for (int i = 0; i < request.nodes_size(); ++i) {
+    absl::Status status = ReadNode(*request.mutable_nodes(i), graph.nodes.emplace_back(), inputs);
+    if (!status.ok()) return Within(absl::StrCat("nodes[", i, "]"), status);
+  }
+  for (const v1::Tensor* input : inputs) {
+    graph.inputs.push_back({.name = input->name(), .absent = IsAbsent(*input)});
+  }
+  graph.outputs.assign(request.outputs().begin(), request.outputs().end());
+  for (const std::string& name : request.store_as()) graph.kept.push_back(!name.empty());
+  return absl::OkStatus();
+}
+
+}  // namespace tensord

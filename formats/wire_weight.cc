@@ -1,0 +1,71 @@
+#include "formats/wire_weight.h"
+
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "google/protobuf/struct.pb.h"
+#include "google/protobuf/wire_format_lite.h"
+
+namespace tensord {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::internal::WireFormatLite;
+
+class Scale {
+ public:
+  Scale(const absl::Cord& wire, size_t limit) : stream_(&wire), input_(&stream_), limit_(limit) {}
+
+  // False once the limit is passed or the message turns out malformed.
+  bool Weigh(const Descriptor& type) {
+    while (const uint32_t tag = input_.ReadTag()) {
+      if (!WeighField(type, tag) || too_heavy()) return false;
+    }
+    return true;
+  }
+
+  bool too_heavy() const { return weight_ > limit_; }
+
+ private:
+  bool WeighField(const Descriptor& type, uint32_t tag) {
+    const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    const bool delimited =
+        field != nullptr &&
+        WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
+    if (delimited && field->message_type() != nullptr) return WeighPart(*field->message_type());
+    const int start = input_.CurrentPosition();
+    if (!WireFormatLite::SkipField(&input_, tag)) return false;
+    const size_t size = input_.CurrentPosition() - start + 1;
+    if (delimited && field->type() == FieldDescriptor::TYPE_BYTES) {
+      weight_ += 2;
+    } else if (&type != google::protobuf::Value::descriptor() || delimited || field == nullptr) {
+      weight_ += std::max(size, kBytesPerValue);
+    }
+    return true;
+  }
+
+  bool WeighPart(const Descriptor& type) {
+    const bool is_value = type.file() == google::protobuf::Value::descriptor()->file();
+    weight_ += is_value ? kBytesPerValue : 2 * kMostWeightPerByte;
+    int size = 0;
+    if (!input_.ReadVarintSizeAsInt(&size)) return false;
+    const auto [outer, depth_left] = input_.IncrementRecursionDepthAndPushLimit(size);
+    return depth_left >= 0 && Weigh(type) && input_.DecrementRecursionDepthAndPopLimit(outer);
+  }
+
+  google::protobuf::io::CordInputStream stream_;
+  google::protobuf::io::CodedInputStream input_;
+  const size_t limit_;
+  size_t weight_ = 0;
+};
+
+}  // namespace
+
+bool WeighsMoreThan(const absl::Cord& wire, const Descriptor& type, size_t limit) {
+  if (wire.size() <= limit / kMostWeightPerByte) return false;
+  Scale scale(wire, limit);
+  scale.Weigh(type);
+  return scale.too_heavy();
+}
+
+}  // namespace tensord

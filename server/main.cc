@@ -1,0 +1,192 @@
+// Puts the server together, and runs it until a signal or a lost GPU ends it.
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/random/random.h"
+#include "absl/strings/str_format.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda/backend.h"
+#include "kernels/ops/ops.h"
+#include "kernels/tensor/host_memory.h"
+#include "server/allocator.h"
+#include "server/options.h"
+#include "server/rpc/rpc_server.h"
+#include "server/telemetry/log.h"
+
+namespace tensord {
+namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(100);
+// How long health says NOT_SERVING after a GPU is lost, so that a prober sees it.
+constexpr absl::Duration kDelayAfterLoss = absl::Seconds(1);
+constexpr absl::Duration kKeepFreeMemory = absl::Seconds(2);
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  return signals;
+}
+
+struct Gpus {
+  std::vector<std::unique_ptr<Accelerator>> owned;
+  std::vector<Accelerator*> all;
+  std::string why_none;
+};
+
+absl::StatusOr<Gpus> OpenGpus(const Options& options, Workers& workers, std::atomic<bool>& lost) {
+  if (options.devices.gpus == DeviceChoice::Gpus::kNone) {
+    return Gpus{.why_none = "it was started with --devices cpu"};
+  }
+  auto opened = cuda::OpenDevices({.ordinals = options.devices.ordinals,
+                                   .max_memory = options.max_gpu_memory,
+                                   .hang_timeout = options.gpu_timeout,
+                                   .workers = &workers,
+                                   .on_fatal = [&lost](const absl::Status& why) {
+                                     Log(LogLevel::kError, why.message());
+                                     lost = true;
+                                   }});
+  if (opened.ok()) {
+    Gpus gpus{.owned = *std::move(opened)};
+    for (const auto& gpu : gpus.owned) gpus.all.push_back(gpu.get());
+    return gpus;
+  }
+  if (options.devices.gpus == DeviceChoice::Gpus::kRequired) {
+    return Within("--devices asks for a GPU", opened.status());
+  }
+  Log(LogLevel::kInfo, absl::StrCat("no GPU, so serving on the CPU: ", opened.status().message()));
+  return Gpus{.why_none = std::string(opened.status().message())};
+}
+
+Metrics::Labels MetricLabels(const Registry& registry, const Device& cpu, const Gpus& gpus) {
+  Metrics::Labels labels{.ops = {"graph"}, .devices = {cpu.name()}};
+  for (const Method& method : Methods()) labels.methods.push_back(method.label);
+  for (const Schema* schema : registry.All()) labels.ops.push_back(schema->name());
+  for (const Accelerator* gpu : gpus.all) labels.devices.emplace_back(gpu->name());
+  return labels;
+}
+
+// The main thread's life: periodic chores, then the drain.
+class Supervisor {
+ public:
+  Supervisor(const Options& options, Scheduler& scheduler, RpcServer& server,
+             const std::atomic<bool>& gpu_lost)
+      : options_(options), scheduler_(scheduler), server_(server), gpu_lost_(gpu_lost) {}
+
+  void Run() {
+    while (!gpu_lost_ && !Tick(kTick)) {
+    }
+    server_.ReportNotServing();
+    Log(LogLevel::kInfo, "draining");
+    // A second signal cuts each wait short.
+    const absl::Time refuse = absl::Now() + (gpu_lost_ ? kDelayAfterLoss : options_.drain_delay);
+    while (absl::Now() < refuse && !Tick(std::min(kTick, refuse - absl::Now()))) {
+    }
+    scheduler_.StartDraining();
+    const absl::Time give_up = absl::Now() + options_.drain_timeout;
+    while (server_.open_calls() != 0 && absl::Now() < give_up && !Tick(absl::Milliseconds(10))) {
+    }
+    if (const size_t open = server_.open_calls(); open != 0) {
+      Log(LogLevel::kWarn, absl::StrCat("cancelling ", open, " calls that are still open"));
+    }
+  }
+
+ private:
+  // Waits, then does the chores. Returns whether a signal came.
+  bool Tick(absl::Duration wait) {
+    const sigset_t signals = StopSignals();
+    const timespec timeout = absl::ToTimespec(std::max(wait, absl::ZeroDuration()));
+    const bool signalled = sigtimedwait(&signals, nullptr, &timeout) > 0;
+    const Scheduler::Parts& parts = scheduler_.parts();
+    parts.admission.DropStopped();
+    server_.InspectCalls(options_.stall_timeout);
+    if (absl::Now() - last_tidied_ >= absl::Seconds(1)) {
+      parts.store.Expire();
+      TrimHostMemory(kKeepFreeMemory);
+      TrimAllocator();
+      parts.placement.cpu().device->Trim();
+      for (Accelerator* gpu : parts.placement.gpus()) gpu->Trim();
+      last_tidied_ = absl::Now();
+    }
+    return signalled;
+  }
+
+  const Options& options_;
+  Scheduler& scheduler_;
+  RpcServer& server_;
+  const std::atomic<bool>& gpu_lost_;
+  absl::Time last_tidied_ = absl::Now();
+};
+
+absl::Status Serve(const Options& options) {
+  const std::unique_ptr<Workers> workers = cpu::StartWorkers(static_cast<int>(options.threads));
+  // Buffers give their bytes back to it, so it outlives all that may hold one.
+  Admission admission(options.max_memory, options.max_queue_wait, *workers);
+  const std::unique_ptr<Device> cpu = cpu::OpenDevice(*workers);
+  std::atomic<bool> gpu_lost = false;
+  TD_ASSIGN_OR_RETURN(const Gpus gpus, OpenGpus(options, *workers, gpu_lost));
+
+  const Registry registry = AllOps();
+  PlanCache plans(registry, {.max_nodes = static_cast<int64_t>(options.max_nodes),
+                             .max_outputs = static_cast<int64_t>(options.max_outputs)});
+  Store store(options.max_tensors);
+  Placement placement(*cpu, workers->size(), gpus.all, gpus.why_none);
+  Scheduler scheduler({*workers, plans, store, admission, placement},
+                      static_cast<int64_t>(options.max_requests));
+  Metrics metrics(MetricLabels(registry, *cpu, gpus));
+  Service service{.scheduler = scheduler,
+                  .metrics = metrics,
+                  .limits = {options.max_message_size, options.max_values_size},
+                  .kernel_tables = {&cpu->kernels()},
+                  .limits_by_flag = options.Limits(),
+                  .version = TENSORD_VERSION,
+                  .instance = absl::StrFormat("%016x", absl::Uniform<uint64_t>(absl::BitGen()))};
+  if (cuda::Kernels() != nullptr) service.kernel_tables.push_back(cuda::Kernels());
+  for (const Gauges::OfDevice& device : ReadGauges(scheduler.parts()).devices) {
+    Log(LogLevel::kInfo, absl::StrCat(device.name, ": ", device.description, "; up to ",
+                                      FormatBytes(device.stats.memory_bytes), " of memory"));
+  }
+
+  TD_ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server,
+                      RpcServer::Start(service, options.listen));
+  const absl::Cleanup stop_metrics = [&] { metrics.StopServing(); };
+  if (const std::string& address = options.metrics_listen; !address.empty()) {
+    TD_ASSIGN_OR_RETURN(const int port, metrics.Serve(address, [&] {
+      Gauges gauges = ReadGauges(scheduler.parts());
+      gauges.open_calls = server->open_calls();
+      return gauges;
+    }));
+    Log(LogLevel::kInfo,
+        absl::StrCat("serving metrics on ", address.substr(0, address.rfind(':') + 1), port));
+  }
+  Log(LogLevel::kInfo, absl::StrCat("listening on ", server->address()));
+
+  Supervisor(options, scheduler, *server, gpu_lost).Run();
+  return gpu_lost ? absl::InternalError("stopped, because a GPU was lost") : absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace tensord
+
+int main(int argc, char** argv) {
+  const auto parsed = tensord::ParseOptions(argc, argv, tensord::cpu::AvailableThreads());
+  const auto* options = std::get_if<tensord::Options>(&parsed);
+  if (options == nullptr) return *std::get_if<int>(&parsed);
+
+  // Before any thread starts, so that all inherit it and only the supervisor takes the signals.
+  const sigset_t signals = tensord::StopSignals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  (void)std::signal(SIGPIPE, SIG_IGN);
+
+  tensord::TuneAllocator();
+  tensord::StartLogging(options->log_level, options->log_json);
+  const absl::Status status = tensord::Serve(*options);
+  tensord::Log(status.ok() ? tensord::LogLevel::kInfo : tensord::LogLevel::kError,
+               status.ok() ? "stopped" : status.message());
+  tensord::StopLogging();
+  return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,251 @@
+#include "server/options.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <iostream>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "kernels/tensor/error.h"
+#include "server/config_file.h"
+#include "server/quantities.h"
+
+namespace tensord {
+namespace {
+
+// How a flag's text is read: `parse` stores it, or returns false if it is not what `wanted` says.
+struct Reader {
+  std::string type;
+  std::string wanted;
+  std::function<bool(const std::string&)> parse;
+};
+
+struct Flag {
+  std::string group;
+  std::string name;
+  std::string default_text;
+  Reader reader;
+  std::string help;
+};
+
+Reader Address(std::string& to, bool may_be_off) {
+  return {"ADDRESS", "an address", [&to, may_be_off](const std::string& text) {
+            to = may_be_off && text == "off" ? "" : text;
+            return text.find(':') != std::string::npos || (may_be_off && to.empty());
+          }};
+}
+
+// `automatic` is what "auto" stands for, where the flag takes that.
+Reader Count(uint64_t& to, uint64_t most, std::optional<uint64_t> automatic = std::nullopt) {
+  return {"N", absl::StrCat("a whole number from 1 to ", most), [=, &to](const std::string& text) {
+            if (automatic && text == "auto") return to = *automatic, true;
+            return absl::SimpleAtoi(text, &to) && to >= 1 && to <= most;
+          }};
+}
+
+Reader Size(uint64_t& to, uint64_t least, uint64_t most,
+            std::optional<uint64_t> automatic = std::nullopt) {
+  return {"SIZE",
+          absl::StrCat("a size such as 512MiB or 8G, from ", FormatBytes(least), " to ",
+                       FormatBytes(most)),
+          [=, &to](const std::string& text) {
+            if (automatic && text == "auto") return to = *automatic, true;
+            to = ParseSize(text).value_or(0);
+            return to >= least && to <= most;
+          }};
+}
+
+Reader Time(absl::Duration& to, bool may_be_zero) {
+  return {"TIME", absl::StrCat("a time such as 500ms or 2s", may_be_zero ? "" : ", above zero"),
+          [=, &to](const std::string& text) {
+            to = ParseDuration(text).value_or(-absl::Seconds(1));
+            return to > absl::ZeroDuration() || (may_be_zero && to == absl::ZeroDuration());
+          }};
+}
+
+template <typename T>
+Reader OneOf(T& to, const std::vector<std::pair<std::string, T>>& choices) {
+  std::string names;
+  for (const auto& [name, value] : choices) absl::StrAppend(&names, names.empty() ? "" : "|", name);
+  return {names, "one of " + names, [choices, &to](const std::string& text) {
+            for (const auto& [name, value] : choices) {
+              if (absl::AsciiStrToLower(text) == name) return to = value, true;
+            }
+            return false;
+          }};
+}
+
+bool ParseDevices(const std::string& text, DeviceChoice& to) {
+  to = {};
+  if (text == "auto") return true;
+  to.gpus = DeviceChoice::Gpus::kNone;
+  bool all = false;
+  for (std::string_view name : absl::StrSplit(text, ',')) {
+    name = absl::StripAsciiWhitespace(name);
+    if (name == "cpu") continue;
+    to.gpus = DeviceChoice::Gpus::kRequired;
+    int ordinal = 0;
+    if (name == "cuda") {
+      all = true;
+    } else if (!name.starts_with("cuda:") || !absl::SimpleAtoi(name.substr(5), &ordinal) ||
+               ordinal < 0) {
+      return false;
+    } else if (std::ranges::count(to.ordinals, ordinal) == 0) {
+      to.ordinals.push_back(ordinal);
+    }
+  }
+  if (all) to.ordinals.clear();
+  return true;
+}
+
+std::vector<Flag> Flags(Options& o, int available_threads) {
+  constexpr uint64_t kKiB = 1024;
+  constexpr uint64_t kMiB = kKiB * kKiB;
+  constexpr uint64_t kHuge = uint64_t{1} << 60;
+  const Reader devices = {"LIST", "auto, cpu, cuda, or a list such as cuda:0,cuda:1",
+                          [&o](const std::string& text) { return ParseDevices(text, o.devices); }};
+  return {
+      {"Addresses", "listen", "127.0.0.1:50051", Address(o.listen, false),
+       "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free one. There is no "
+       "authentication, so keep to addresses that only trusted clients reach."},
+      {"Addresses", "metrics-listen", "127.0.0.1:9464", Address(o.metrics_listen, true),
+       "Where to serve Prometheus metrics, at /metrics: HOST:PORT or off."},
+
+      {"Resources", "threads", "auto", Count(o.threads, 4096, available_threads),
+       "Threads that compute. auto: what the affinity mask and the cgroup allow."},
+      {"Resources", "devices", "auto", devices,
+       "auto: every GPU there is. cpu: none. cuda, or cuda:0,cuda:1: all or these, or refuse to "
+       "start. The CPU always serves too."},
+      {"Resources", "max-memory", "auto", Size(o.max_memory, kMiB, kHuge, AvailableMemory() / 4 * 3),
+       "Host memory for resident tensors and runs, as 512MiB or 8G. auto: three quarters of the "
+       "machine's or the cgroup's."},
+      {"Resources", "max-gpu-memory", "auto", Size(o.max_gpu_memory, kKiB, kHuge, 0),
+       "Memory to use on each GPU. auto: nearly all that is free."},
+      {"Resources", "gpu-timeout", "60s", Time(o.gpu_timeout, false),
+       "A GPU whose work makes no progress for this long counts as lost, and the server exits."},
+
+      {"Limits", "max-message-size", "256MiB", Size(o.max_message_size, kKiB, 2047 * kMiB),
+       "One request, or one reply of Run. Chunked tensors may be of any size."},
+      {"Limits", "max-values-size", "16MiB", Size(o.max_values_size, kKiB, 1024 * kMiB),
+       "What one message holds beside tensor bytes: values (11 bytes a number), attributes, nodes "
+       "and names."},
+      {"Limits", "max-requests", "4096", Count(o.max_requests, 1 << 24),
+       "Runs under way at one time, those that wait included."},
+      {"Limits", "max-nodes", "100000", Count(o.max_nodes, 1 << 20), "Nodes in a graph."},
+      {"Limits", "max-outputs", "16384", Count(o.max_outputs, 1 << 20),
+       "Outputs of a run or of one node."},
+      {"Limits", "max-tensors", "1000000", Count(o.max_tensors, 1 << 30), "Resident tensors."},
+      {"Limits", "max-queue-wait", "30s", Time(o.max_queue_wait, true),
+       "How long a run waits for memory before it is UNAVAILABLE."},
+      {"Limits", "stall-timeout", "60s", Time(o.stall_timeout, false),
+       "How long a client may send none of the chunks it owes, or read none of its reply."},
+
+      {"Stopping", "drain-delay", "0s", Time(o.drain_delay, true),
+       "After SIGTERM, how long to serve on while health says NOT_SERVING."},
+      {"Stopping", "drain-timeout", "30s", Time(o.drain_timeout, true),
+       "How long admitted runs then have to finish before they are cancelled."},
+
+      {"Logging", "log-level", "info",
+       OneOf<LogLevel>(o.log_level, {{"debug", LogLevel::kDebug},
+                                     {"info", LogLevel::kInfo},
+                                     {"warn", LogLevel::kWarn},
+                                     {"error", LogLevel::kError}}),
+       "info logs each failed run, and debug every run."},
+      {"Logging", "log-format", "text", OneOf<bool>(o.log_json, {{"text", false}, {"json", true}}),
+       "One line an entry, on standard error."},
+  };
+}
+
+std::string VariableOf(std::string_view flag) {
+  return "TENSORD_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag, {{"-", "_"}}));
+}
+
+// An empty variable counts as unset.
+std::optional<std::string> FromEnvironment(std::string_view flag) {
+  const char* value = std::getenv(VariableOf(flag).c_str());  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr && *value != '\0' ? std::optional<std::string>(value) : std::nullopt;
+}
+
+absl::Status Apply(const std::vector<Flag>& flags, const CLI::App& app) {
+  const auto from_command_line = [&](const std::string& name) -> std::optional<std::string> {
+    const CLI::Option& option = *app.get_option("--" + name);
+    return option.empty() ? std::nullopt : std::optional(option.results().back());
+  };
+  std::optional<std::string> path = from_command_line("config");
+  if (!path) path = FromEnvironment("config");
+  std::map<std::string, std::string> file;
+  if (path) {
+    std::vector<std::string_view> keys;
+    keys.reserve(flags.size());
+    for (const Flag& flag : flags) keys.emplace_back(flag.name);
+    TD_ASSIGN_OR_RETURN(file, ReadConfigFile(*path, keys));
+  }
+  for (const Flag& flag : flags) {
+    std::string source = "--" + flag.name;
+    std::optional<std::string> text = from_command_line(flag.name);
+    if (!text && (text = FromEnvironment(flag.name))) source = VariableOf(flag.name);
+    if (!text && file.contains(flag.name)) {
+      text = file[flag.name];
+      source = absl::StrCat(path.value_or(""), ": ", flag.name);
+    }
+    if (!flag.reader.parse(text.value_or(flag.default_text))) {
+      return Invalid(source, " is ", Quote(text.value_or("")), ", but must be ", flag.reader.wanted);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::map<std::string, uint64_t> Options::Limits() const {
+  std::map<std::string, uint64_t> limits = {
+      {"threads", threads},
+      {"max-memory", max_memory},
+      {"max-message-size", max_message_size},
+      {"max-values-size", max_values_size},
+      {"max-requests", max_requests},
+      {"max-nodes", max_nodes},
+      {"max-outputs", max_outputs},
+      {"max-tensors", max_tensors},
+      {"max-queue-wait", absl::ToInt64Milliseconds(max_queue_wait)},
+      {"stall-timeout", absl::ToInt64Milliseconds(stall_timeout)},
+      {"gpu-timeout", absl::ToInt64Milliseconds(gpu_timeout)},
+  };
+  if (max_gpu_memory != 0) limits["max-gpu-memory"] = max_gpu_memory;
+  return limits;
+}
+
+std::variant<Options, int> ParseOptions(int argc, char** argv, int available_threads) {
+  constexpr int kUsageError = 2;
+  Options options;
+  const std::vector<Flag> flags = Flags(options, available_threads);
+  CLI::App app("Runs tensor operations on this machine's CPUs and GPUs, over gRPC.", "tensord");
+  app.set_version_flag("--version", "tensord " TENSORD_VERSION);
+  app.option_defaults()->take_last();
+  app.add_option("--config", "A TOML file whose keys are the flags below.")->type_name("FILE");
+  for (const Flag& flag : flags) {
+    app.add_option("--" + flag.name, flag.help)
+        ->group(flag.group)
+        ->type_name(flag.reader.type)
+        ->default_str(flag.default_text);
+  }
+  app.footer(
+      "Each flag is also a variable (--max-memory is TENSORD_MAX_MEMORY) and a key of the config "
+      "file (max-memory = \"8G\"). A flag beats a variable, which beats the file.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (const absl::Status status = Apply(flags, app); !status.ok()) {
+    std::cerr << "tensord: " << status.message() << '\n';
+    return kUsageError;
+  }
+  return options;
+}
+
+}  // namespace tensord

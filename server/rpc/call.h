@@ -1,0 +1,47 @@
+// One call as its handler sees it: messages in, messages out, and a status. Free of gRPC, whose
+// headers are slow to compile.
+#ifndef TENSORD_SERVER_RPC_CALL_H_
+#define TENSORD_SERVER_RPC_CALL_H_
+
+#include <optional>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "server/schedule/request.h"
+
+namespace tensord {
+
+// No message of a stream is larger, so that a client with default limits can read it.
+inline constexpr size_t kMaxStreamMessage = size_t{4} << 20;
+
+// The handler makes one call at a time. Callbacks run once, on any thread, perhaps at once.
+class Call {
+ public:
+  enum class Wait : uint8_t {
+    // Nothing is under way: the client may take its time, and a drain ends the wait.
+    kIdle,
+    // The client owes bytes for which memory is held: the wait ends after --stall-timeout.
+    kOwed,
+  };
+  // No message once the client has sent its last.
+  using Received = absl::StatusOr<std::optional<absl::Cord>>;
+
+  virtual ~Call() = default;
+
+  virtual Caller& caller() = 0;
+
+  // After anything but a message, do not read again.
+  virtual void Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) = 0;
+
+  // Queues a message. What it refers to is let go once gRPC is done with it.
+  virtual void Write(absl::Cord message) = 0;
+  // The same for the last message, which then travels together with the status.
+  virtual void WriteLast(absl::Cord message) = 0;
+  // Waits until at most `bytes` are queued. Fails if the client is gone.
+  virtual void AwaitBacklog(size_t bytes, absl::AnyInvocable<void(absl::Status) &&> done) = 0;
+};
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_RPC_CALL_H_

@@ -1,0 +1,67 @@
+#include "server/rpc/messages.h"
+
+#include "formats/wire_weight.h"
+#include "google/protobuf/io/coded_stream.h"
+
+namespace tensord {
+namespace {
+
+// A heavier message takes long enough to parse, plan and answer that it should not hold a thread
+// of gRPC's.
+constexpr size_t kLightMessage = size_t{128} << 10;
+constexpr size_t kChunkBytes = size_t{1} << 20;
+
+}  // namespace
+
+Task<absl::StatusOr<std::optional<size_t>>> Receive(Service& service, Call& call, Call::Wait wait,
+                                                    google::protobuf::Message& into) {
+  const auto read = [&](auto done) { call.Read(wait, std::move(done)); };
+  TD_CO_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, co_await Await<Call::Received>(read));
+  if (!wire) co_return std::nullopt;
+  const size_t limit = service.limits.max_values_size;
+  const google::protobuf::Descriptor& type = *into.GetDescriptor();
+  if (WeighsMoreThan(*wire, type, std::min(limit, kLightMessage))) {
+    co_await MoveTo(service.workers());
+    if (WeighsMoreThan(*wire, type, limit)) {
+      co_return LimitExceeded(
+          "max-values-size",
+          absl::StrCat("send large tensors as data or in chunks: a message may hold ",
+                       FormatBytes(limit), " of values, attributes, nodes and names, at ",
+                       kBytesPerValue, " bytes a number, and this one holds more"));
+    }
+  }
+  if (!into.ParseFromString(*wire)) {
+    co_return Invalid("the message is not a valid ", type.full_name(),
+                      ": it is cut short, nested too deep, or has a string that is not UTF-8");
+  }
+  co_return wire->size();
+}
+
+Task<absl::StatusOr<size_t>> ReceiveFirst(Service& service, Call& call,
+                                          google::protobuf::Message& into) {
+  TD_CO_ASSIGN_OR_RETURN(const std::optional<size_t> size,
+                         co_await Receive(service, call, Call::Wait::kIdle, into));
+  if (!size) co_return Invalid("the call has no ", into.GetDescriptor()->name());
+  co_return *size;
+}
+
+absl::Cord Serialize(const google::protobuf::Message& message) {
+  absl::Cord wire;
+  (void)message.AppendToString(&wire);  // Fails only past 2 GiB, which no limit allows.
+  return wire;
+}
+
+void WriteChunks(Call& call, const Tensor& tensor) {
+  using google::protobuf::io::CodedOutputStream;
+  const std::string_view all(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
+  for (size_t offset = 0; offset < all.size(); offset += kChunkBytes) {
+    const std::string_view bytes = all.substr(offset, kChunkBytes);
+    std::array<uint8_t, 8> head = {(2 << 3) | 2};  // Field 2, with a length.
+    const uint8_t* end = CodedOutputStream::WriteVarint32ToArray(bytes.size(), &head[1]);
+    absl::Cord message(std::string_view(reinterpret_cast<char*>(head.data()), end - head.data()));
+    message.Append(absl::MakeCordFromExternal(bytes, [buffer = tensor.buffer] {}));
+    call.Write(std::move(message));
+  }
+}
+
+}  // namespace tensord

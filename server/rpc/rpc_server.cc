@@ -1,0 +1,126 @@
+#include "server/rpc/rpc_server.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/numbers.h"
+#include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "server/rpc/grpc_call.h"
+
+namespace tensord {
+namespace {
+
+constexpr const char* kServiceName = "tensord.v1.TensorService";
+
+// gRPC would unlink the socket of a server that is running, and take its place.
+bool SocketIsLive(std::string_view path) {
+  if (path.starts_with("//")) path.remove_prefix(2);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  path.copy(address.sun_path, sizeof(address.sun_path) - 1);
+  const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  const bool live = connect(probe, reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
+  close(probe);
+  return live;
+}
+
+class GrpcServer final : public RpcServer, private grpc::CallbackGenericService {
+ public:
+  explicit GrpcServer(Service& service) : service_(service) {}
+
+  ~GrpcServer() override {
+    // The moment lets the last replies leave; only a watcher of health should be left by now.
+    if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+    server_.reset();
+    const absl::MutexLock lock(mutex_);
+    mutex_.Await(absl::Condition(+[](Calls* calls) { return calls->empty(); }, &calls_));
+  }
+
+  absl::Status Listen(const std::string& address) {
+    const bool is_unix = address.starts_with("unix:");
+    const size_t colon = address.rfind(':');
+    uint32_t number = 0;
+    if (!is_unix && (colon == std::string::npos ||
+                     !absl::SimpleAtoi(address.substr(colon + 1), &number) || number > 65535)) {
+      return Invalid("--listen is ", Quote(address), ", but must be HOST:PORT or unix:PATH");
+    }
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::ServerBuilder builder;
+    int port = 0;
+    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+    builder.RegisterCallbackGenericService(this);
+    builder.SetMaxReceiveMessageSize(static_cast<int>(service_.limits.max_message_size));
+    // A second server on the port must fail, not share the calls.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    // Finds a client that has vanished, whose streams would otherwise keep their tensors.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120000);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+    if (!is_unix || !SocketIsLive(std::string_view(address).substr(5))) {
+      server_ = builder.BuildAndStart();
+    }
+    if (server_ == nullptr) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "cannot listen on ", address, " (--listen): it is in use, or is not this machine's"));
+    }
+    address_ = is_unix ? address : absl::StrCat(address.substr(0, colon + 1), port);
+    server_->GetHealthCheckService()->SetServingStatus(kServiceName, true);
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const override { return address_; }
+
+  size_t open_calls() const override {
+    const absl::MutexLock lock(mutex_);
+    return calls_.size();
+  }
+
+  void ReportNotServing() override { server_->GetHealthCheckService()->SetServingStatus(false); }
+
+  void InspectCalls(absl::Duration stall_timeout) override {
+    absl::ReleasableMutexLock lock(mutex_);
+    const Calls calls = calls_;
+    lock.Release();
+    for (const auto& [key, call] : calls) call->Inspect(stall_timeout);
+  }
+
+ private:
+  using Calls = absl::flat_hash_map<GrpcCall*, std::shared_ptr<GrpcCall>>;
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    auto call = std::make_shared<GrpcCall>(service_, *context, [this](GrpcCall* done) {
+      Calls::node_type last_reference;
+      const absl::MutexLock lock(mutex_);
+      last_reference = calls_.extract(done);
+    });
+    {
+      const absl::MutexLock lock(mutex_);
+      calls_.emplace(call.get(), call);
+    }
+    call->Serve();
+    return call.get();
+  }
+
+  Service& service_;
+  std::string address_;
+  mutable absl::Mutex mutex_;
+  Calls calls_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
+                                                            const std::string& address) {
+  auto server = std::make_unique<GrpcServer>(service);
+  TD_RETURN_IF_ERROR(server->Listen(address));
+  return server;
+}
+
+}  // namespace tensord

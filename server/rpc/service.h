@@ -1,0 +1,58 @@
+// The methods that the server has, and what they share.
+#ifndef TENSORD_SERVER_RPC_SERVICE_H_
+#define TENSORD_SERVER_RPC_SERVICE_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "server/rpc/call.h"
+#include "server/schedule/scheduler.h"
+#include "server/telemetry/metrics.h"
+
+namespace tensord {
+
+struct MessageLimits {
+  size_t max_message_size = size_t{256} << 20;
+  size_t max_values_size = size_t{16} << 20;
+};
+
+// All of it outlives every call.
+struct Service {
+  Scheduler& scheduler;
+  Metrics& metrics;
+  MessageLimits limits;
+
+  // For ListOps and GetServerInfo.
+  std::vector<const KernelTable*> kernel_tables;
+  std::map<std::string, uint64_t> limits_by_flag;
+  std::string version;
+  std::string instance;
+
+  Workers& workers() const { return scheduler.parts().workers; }
+  Store& store() const { return scheduler.parts().store; }
+};
+
+// The CPU's figures for memory are admission's.
+Gauges ReadGauges(const Scheduler::Parts& parts);
+
+// Gives the status with which the call ends.
+using Handler = Task<absl::Status>(Service& service, Call& call);
+
+Handler HandleRun, HandleRunStream;
+Handler HandlePutTensor, HandleGetTensor, HandleListTensors, HandleDeleteTensors;
+Handler HandleListOps, HandleGetServerInfo;
+Handler HandleReflection;
+
+struct Method {
+  std::string_view path;
+  std::string_view label;  // In metrics.
+  Handler* handler;
+};
+
+// The last stands for every path that is not listed.
+absl::Span<const Method> Methods();
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_RPC_SERVICE_H_

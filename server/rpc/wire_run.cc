@@ -1,0 +1,148 @@
+#include "server/rpc/wire_run.h"
+
+#include "absl/strings/str_format.h"
+#include "server/rpc/reply.h"
+#include "server/telemetry/log.h"
+
+namespace tensord {
+namespace {
+
+constexpr size_t kMaxIdBytes = 1024;
+// What is added to a reply after its size is checked: timing and framing, and each version.
+constexpr size_t kLateBytes = 32;
+constexpr size_t kLateBytesPerOutput = 12;
+
+float Micros(absl::Duration duration) {
+  return static_cast<float>(absl::ToInt64Nanoseconds(duration)) / 1000;
+}
+
+}  // namespace
+
+absl::Status NotDurable() {
+  return MakeError(absl::StatusCode::kFailedPrecondition, "NO_DATA_FOLDER", "",
+                   "durable is set, but this server has no data folder and keeps tensors only in "
+                   "memory");
+}
+
+Task<absl::Status> WireRun::Go(size_t message_bytes) {
+  spec_.message_bytes = message_bytes;
+  absl::Status status = ReadSpec();
+  if (status.ok()) status = co_await service_.scheduler.Run(spec_, caller_, *this, outcome_);
+  Conclude(status);
+  co_return status;
+}
+
+absl::Status WireRun::ReadSpec() {
+  if (request_.id().size() > kMaxIdBytes) {
+    return Invalid("id has ", request_.id().size(), " bytes, but at most ", kMaxIdBytes,
+                   " are allowed");
+  }
+  const int kinds = !request_.op().empty() + !request_.nodes().empty() + !request_.program().empty();
+  if (kinds != 1) {
+    return Invalid("exactly one of op, nodes and program must be set, but ", kinds, " are");
+  }
+  if (!request_.program().empty()) {
+    return MakeError(absl::StatusCode::kNotFound, "PROGRAM_NOT_FOUND", request_.program(),
+                     absl::StrCat("there is no program ", Quote(request_.program()),
+                                  ": this server loads none"));
+  }
+  if (request_.durable()) return NotDurable();
+  TD_RETURN_IF_ERROR(ReadGraph(request_, spec_.graph, inputs_));
+  bool any_values = false;
+  for (int i = 0; i < std::ssize(inputs_); ++i) {
+    absl::StatusOr<TensorHeader> header = ReadHeader(*inputs_[i]);
+    if (inputs_[i]->chunked() && chunks_ == nullptr) {
+      header = Invalid("chunked is set, but Run has no chunks; use data, or RunStream");
+    }
+    if (!header.ok()) return Within(Describe(i), header.status());
+    spec_.inputs.push_back(*std::move(header));
+    any_values = any_values || inputs_[i]->has_values();
+  }
+  TD_ASSIGN_OR_RETURN(
+      encoding_, ParseEncoding(request_.encoding(), any_values ? Encoding::kValues : Encoding::kData));
+  spec_.store_as.assign(request_.store_as().begin(), request_.store_as().end());
+  spec_.release.assign(request_.release().begin(), request_.release().end());
+  if (request_.idle_seconds() != 0) spec_.idle_seconds = request_.idle_seconds();
+  spec_.device = request_.device();
+  return absl::OkStatus();
+}
+
+std::string WireRun::Describe(int input) const {
+  for (size_t node = 0; node < spec_.graph.nodes.size(); ++node) {
+    for (const auto& [name, number] : spec_.graph.nodes[node].tensors) {
+      if (number == input) return absl::StrCat("nodes[", node, "].tensors[", Quote(name), "]");
+    }
+  }
+  std::string where = absl::StrCat("inputs[", input, "]");
+  if (!inputs_[input]->name().empty()) absl::StrAppend(&where, " ", Quote(inputs_[input]->name()));
+  const auto schema = service_.scheduler.parts().plans.registry().Find(request_.op());
+  return schema.ok() ? absl::StrCat((*schema)->name(), ": ", where) : where;
+}
+
+absl::Status WireRun::Fill(int input, const Tensor& into) {
+  absl::Status status = ReadElements(*inputs_[input], into);
+  inputs_[input]->clear_data();  // Gives gRPC's copy back before the outputs are allocated.
+  return status;
+}
+
+bool WireRun::ReplyIsSlow(const RunOutcome& outcome) const {
+  return ReplyRoom::IsSlow(encoding_, outcome.outputs);
+}
+
+absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reservation) {
+  const auto stored_as = [&](size_t i) {
+    return i < spec_.store_as.size() ? spec_.store_as[i] : std::string_view();
+  };
+  ReplyRoom room(service_.limits, encoding_, /*streamed=*/chunks_ != nullptr);
+  size_t memory = 0;
+  for (size_t i = 0; i < outcome.outputs.size(); ++i) {
+    if (!stored_as(i).empty()) continue;
+    TD_ASSIGN_OR_RETURN(const size_t bytes, room.Weigh(outcome.outputs[i]));
+    memory += bytes;
+  }
+  TD_RETURN_IF_ERROR(reservation.Ensure(memory));
+  reply_memory_ = reservation.Split(memory);
+
+  for (size_t i = 0; i < outcome.outputs.size(); ++i) {
+    v1::Tensor& output = *response_.add_outputs();
+    output.set_name(outcome.plan->OutputName(i));
+    if (stored_as(i).empty()) {
+      room.Add(outcome.outputs[i], output);
+    } else {
+      WriteHeader(outcome.outputs[i], output);
+      output.set_ref(stored_as(i));
+    }
+  }
+  response_.set_device(outcome.device->name());
+  return room.CheckSize(response_.ByteSizeLong() + request_.id().size() + kLateBytes +
+                        kLateBytesPerOutput * spec_.store_as.size());
+}
+
+void WireRun::Conclude(const absl::Status& status) {
+  service_.metrics.CountRun(status.code());
+  if (!status.ok()) response_.Clear();
+  if (!request_.id().empty() && request_.id().size() <= kMaxIdBytes) response_.set_id(request_.id());
+  if (!status.ok()) {
+    WriteError(status, *response_.mutable_error());
+    Log(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo,
+        absl::StrCat("run ", Quote(request_.id()), " failed: ",
+                     absl::StatusCodeToString(status.code()), ": ", status.message()));
+    return;
+  }
+  for (int i = 0; i < std::ssize(outcome_.versions); ++i) {
+    response_.mutable_outputs(i)->set_version(outcome_.versions[i]);
+  }
+  v1::Timing& timing = *response_.mutable_timing();
+  timing.set_queue_us(Micros(outcome_.timing.queue));
+  timing.set_compute_us(Micros(outcome_.timing.compute));
+  timing.set_transfer_us(Micros(outcome_.timing.transfer));
+  service_.metrics.TimeRun(outcome_.plan->op, outcome_.device->name(), outcome_.timing);
+  if (LogEnabled(LogLevel::kDebug)) {
+    Log(LogLevel::kDebug,
+        absl::StrFormat("run %s done: %s on %s, queue %.0f us, compute %.0f us, transfer %.0f us",
+                        Quote(request_.id()), outcome_.plan->op, response_.device(),
+                        timing.queue_us(), timing.compute_us(), timing.transfer_us()));
+  }
+}
+
+}  // namespace tensord

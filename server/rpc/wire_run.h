@@ -1,0 +1,53 @@
+#ifndef TENSORD_SERVER_RPC_WIRE_RUN_H_
+#define TENSORD_SERVER_RPC_WIRE_RUN_H_
+
+#include "formats/wire_read.h"
+#include "formats/wire_write.h"
+#include "server/rpc/chunk_reader.h"
+#include "server/rpc/service.h"
+
+namespace tensord {
+
+// FAILED_PRECONDITION, for a request that sets `durable`.
+absl::Status NotDurable();
+
+// One RunRequest on its way to a RunResponse. All arguments outlive it.
+class WireRun final : public RunPeer {
+ public:
+  // `chunks` is null outside a stream.
+  WireRun(Service& service, const Caller& caller, v1::RunRequest& request,
+          v1::RunResponse& response, ChunkReader* chunks)
+      : service_(service), caller_(caller), request_(request), response_(response), chunks_(chunks) {}
+
+  // Runs it, counts it and logs it. After a failure the response holds only `id` and `error`.
+  Task<absl::Status> Go(size_t message_bytes);
+
+  // After a success: the tensor for each of the response's outputs.
+  const Tensors& outputs() const { return outcome_.outputs; }
+
+ private:
+  std::string Describe(int input) const override;
+  absl::Status Fill(int input, const Tensor& into) override;
+  Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) override { return chunks_->Next(most); }
+  bool ReplyIsSlow(const RunOutcome& outcome) const override;
+  absl::Status BuildReply(const RunOutcome& outcome, Reservation& reservation) override;
+
+  absl::Status ReadSpec();
+  void Conclude(const absl::Status& status);
+
+  Service& service_;
+  const Caller& caller_;
+  v1::RunRequest& request_;
+  v1::RunResponse& response_;
+  ChunkReader* const chunks_;
+
+  InputMessages inputs_;
+  RunSpec spec_;
+  Encoding encoding_ = Encoding::kData;
+  RunOutcome outcome_;
+  Reservation reply_memory_;
+};
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_RPC_WIRE_RUN_H_

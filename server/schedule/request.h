@@ -1,0 +1,71 @@
+// A run as the scheduler takes it. Free of gRPC and protobuf.
+#ifndef TENSORD_SERVER_SCHEDULE_REQUEST_H_
+#define TENSORD_SERVER_SCHEDULE_REQUEST_H_
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/cord.h"
+#include "formats/tensor_header.h"
+#include "kernels/graph/graph.h"
+#include "kernels/runtime/device.h"
+#include "kernels/runtime/plan.h"
+#include "kernels/runtime/task.h"
+#include "server/store/scope.h"
+
+namespace tensord {
+
+// Who asks, and for how long.
+struct Caller {
+  Scope scope;
+  Cancellation cancellation;
+};
+
+// All text is borrowed from the message.
+struct RunSpec {
+  Graph graph;
+  absl::InlinedVector<TensorHeader, 2> inputs;  // One for each of the graph's.
+  std::vector<std::string_view> store_as;
+  std::vector<std::string_view> release;
+  // 0 for never; left out, as each name had it before.
+  std::optional<uint32_t> idle_seconds;
+  std::string_view device;
+  size_t message_bytes = 0;  // In memory until the run has read its inputs.
+  bool is_put = false;       // The graph only passes its one input on, to be stored.
+};
+
+struct RunOutcome {
+  // These three are set as soon as they are known, for a failed run too.
+  std::shared_ptr<const Plan> plan;
+  const Device* device = nullptr;
+  Timing timing;
+
+  // Those that are not stored are on the host.
+  Tensors outputs;
+  // For each entry of store_as; 0 for an empty one.
+  absl::InlinedVector<uint64_t, 2> versions;
+};
+
+// The caller's side of a run. The scheduler makes one call at a time.
+class RunPeer {
+ public:
+  virtual ~RunPeer() = default;
+
+  // How an error names an input: "inputs[1]".
+  virtual std::string Describe(int input) const = 0;
+  // Writes an inline input's elements to a host tensor. Once for each input at most.
+  virtual absl::Status Fill(int input, const Tensor& into) = 0;
+  // The next 1 to `most` bytes of the chunked inputs, which come in order.
+  virtual Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) = 0;
+  // Whether BuildReply would take too long for a thread of gRPC's or of a device's.
+  virtual bool ReplyIsSlow(const RunOutcome& outcome) const = 0;
+  // The last thing that can fail before anything is stored; `versions` is not yet set. The memory
+  // that the reply needs is split off `reservation`.
+  virtual absl::Status BuildReply(const RunOutcome& outcome, Reservation& reservation) = 0;
+};
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_SCHEDULE_REQUEST_H_

@@ -1,0 +1,233 @@
+#include "server/schedule/scheduler.h"
+
+#include <algorithm>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
+#include "server/schedule/run_inputs.h"
+
+namespace tensord {
+namespace {
+
+// The names that a run stores or releases.
+absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec, const Scope& scope) {
+  std::vector<std::string_view> names;
+  if (spec.store_as.empty() && spec.release.empty()) return names;
+  absl::flat_hash_set<std::string_view> stored;
+  for (const std::string_view name : spec.store_as) {
+    if (name.empty()) continue;
+    TD_RETURN_IF_ERROR(Within(spec.is_put ? "tensor.name" : "store_as", scope.CheckName(name)));
+    if (!stored.insert(name).second) return Invalid("store_as holds ", Quote(name), " twice");
+    names.push_back(name);
+  }
+  for (const std::string_view name : spec.release) {
+    TD_RETURN_IF_ERROR(Within("release", scope.CheckName(name)));
+    if (stored.contains(name)) return Invalid(Quote(name), " is in both store_as and release");
+    names.push_back(name);
+  }
+  return names;
+}
+
+// The stages of one run, in the order of Go.
+class Running {
+ public:
+  Running(const Scheduler::Parts& parts, Turns& turns, const RunSpec& spec, const Caller& caller,
+          RunPeer& peer, RunOutcome& outcome)
+      : parts_(parts),
+        turns_(turns),
+        spec_(spec),
+        caller_(caller),
+        peer_(peer),
+        outcome_(outcome),
+        plan_(*outcome.plan),
+        inputs_(parts, spec, plan_, caller, peer) {}
+
+  Task<absl::Status> Go() {
+    TD_CO_ASSIGN_OR_RETURN(changed_, ChangedNames(spec_, caller_.scope));
+    TD_CO_RETURN_IF_ERROR(Prepare());
+
+    // A run that waits must not keep old versions alive, and reads its refs anew afterwards.
+    const bool updates = inputs_.ReadsAnyOf(changed_);
+    if (updates || inputs_.has_chunks()) ForgetRefs();
+    const Admission::Request request{.bytes = bytes_,
+                                     .held_bytes = spec_.message_bytes,
+                                     .cancellation = &caller_.cancellation};
+    absl::StatusOr<Reservation> granted = parts_.admission.TryAdmit(request.bytes);
+    if (!granted.ok()) {
+      ForgetRefs();
+      granted = co_await WaitForMemory(request, granted.status());
+    }
+    TD_CO_ASSIGN_OR_RETURN(reservation_, std::move(granted));
+
+    if (inputs_.slow_to_fill()) co_await MoveTo(parts_.workers);
+    TD_CO_RETURN_IF_ERROR(inputs_.FillInline(reservation_));
+    if (inputs_.has_chunks()) {
+      TD_CO_RETURN_IF_ERROR(co_await inputs_.ReceiveChunks(target_, reservation_));
+    }
+    if (updates) turn_ = co_await TakeTurn();
+    if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(inputs_.ReadRefs());
+
+    absl::StatusOr<Tensors> outputs = co_await Compute();
+    if (!outputs.ok() && IsDeviceFull(outputs.status())) {
+      outputs = co_await ComputeAgain(outputs.status());
+    }
+    TD_CO_ASSIGN_OR_RETURN(outcome_.outputs, std::move(outputs));
+    inputs_.Clear();
+
+    if (peer_.ReplyIsSlow(outcome_)) co_await MoveTo(parts_.workers);
+    TD_CO_RETURN_IF_ERROR(peer_.BuildReply(outcome_, reservation_));
+    if (changed_.empty()) co_return absl::OkStatus();
+    if (!updates) turn_ = co_await TakeTurn();
+    co_return Commit();
+  }
+
+ private:
+  // Finds the device, and what the run will need there.
+  absl::Status Prepare() {
+    TD_RETURN_IF_ERROR(inputs_.Declare());
+    TD_RETURN_IF_ERROR(inputs_.ReadRefs());
+    TD_ASSIGN_OR_RETURN(const bool known, inputs_.FillSettings());
+    Demand demand{.host_bytes = inputs_.sent_bytes(), .refs = inputs_.refs(), .is_put = spec_.is_put};
+    if (known) {
+      TD_ASSIGN_OR_RETURN(binding_, parts_.plans.Bind(plan_, 0, inputs_.values()));
+      demand.work_bytes = binding_->work_bytes;
+      if (!spec_.is_put && !parts_.placement.gpus().empty()) {
+        demand.host_bytes =
+            SaturatingAdd(demand.host_bytes, HostBytes(plan_, 0, *binding_, /*on_host=*/false));
+      }
+    }
+    TD_ASSIGN_OR_RETURN(target_, parts_.placement.Choose(spec_.device, demand));
+    bytes_ = inputs_.HostBytes(target_);
+    if (known) {
+      TD_RETURN_IF_ERROR(target_.device->kernels().Check(*binding_));
+      bytes_ = SaturatingAdd(bytes_, HostBytes(plan_, 0, *binding_, target_.gpu == nullptr));
+    }
+    return absl::OkStatus();
+  }
+
+  void ForgetRefs() {
+    if (inputs_.ForgetRefs()) binding_ = nullptr;
+  }
+
+  Task<absl::StatusOr<Reservation>> WaitForMemory(const Admission::Request& request,
+                                                  const absl::Status& refusal) {
+    if (absl::IsResourceExhausted(refusal) && !parts_.placement.gpus().empty()) {
+      parts_.store.DropReplicas(nullptr);
+    }
+    const absl::Time start = absl::Now();
+    const auto admit = [&](Admission::Granted done) {
+      parts_.admission.Admit(request, std::move(done));
+    };
+    absl::StatusOr<Reservation> granted = co_await Await<absl::StatusOr<Reservation>>(admit);
+    outcome_.timing.queue += absl::Now() - start;
+    co_return granted;
+  }
+
+  Task<Turns::Turn> TakeTurn() {
+    const absl::Time start = absl::Now();
+    const auto take = [&](auto done) { turns_.Take(caller_.scope, changed_, std::move(done)); };
+    Turns::Turn turn = co_await Await<Turns::Turn>(take);
+    outcome_.timing.queue += absl::Now() - start;
+    co_return turn;
+  }
+
+  Task<absl::StatusOr<Tensors>> Compute() {
+    outcome_.device = target_.device;
+    TD_CO_RETURN_IF_ERROR(caller_.cancellation.status());
+    if (!inputs_.UseCopiesAt(target_)) {
+      const absl::Time start = absl::Now();
+      TD_CO_RETURN_IF_ERROR(co_await inputs_.BringTo(target_, reservation_));
+      outcome_.timing.transfer += absl::Now() - start;
+    }
+    const ExecutionContext context{.plans = parts_.plans,
+                                   .device = *target_.device,
+                                   .on_host = target_.gpu == nullptr,
+                                   .cancellation = caller_.cancellation,
+                                   .reservation = reservation_,
+                                   .timing = outcome_.timing};
+    co_return co_await Execute(plan_, inputs_.values(), binding_, context);
+  }
+
+  // After a full GPU: once more without the replicas that it holds, and then on the CPU.
+  Task<absl::StatusOr<Tensors>> ComputeAgain(absl::Status full) {
+    absl::StatusOr<Tensors> outputs = std::move(full);
+    if (parts_.store.DropReplicas(target_.gpu)) outputs = co_await Compute();
+    if (outputs.ok() || !IsDeviceFull(outputs.status()) || target_.named) co_return outputs;
+    target_ = parts_.placement.cpu();
+    co_return co_await Compute();
+  }
+
+  absl::Status Commit() {
+    TD_RETURN_IF_ERROR(caller_.cancellation.status());
+    absl::InlinedVector<Store::Write, 1> writes;
+    for (size_t i = 0; i < spec_.store_as.size(); ++i) {
+      if (spec_.store_as[i].empty()) continue;
+      TD_RETURN_IF_ERROR(parts_.admission.MakeResident(*outcome_.outputs[i].buffer));
+      writes.push_back({.name = spec_.store_as[i],
+                        .tensor = outcome_.outputs[i],
+                        .idle_seconds = spec_.idle_seconds});
+    }
+    TD_RETURN_IF_ERROR(
+        parts_.store.Commit(caller_.scope, absl::MakeSpan(writes), spec_.release).status());
+    const Store::Write* write = writes.data();
+    for (const std::string_view name : spec_.store_as) {
+      outcome_.versions.push_back(name.empty() ? 0 : (write++)->version);
+    }
+    return absl::OkStatus();
+  }
+
+  const Scheduler::Parts& parts_;
+  Turns& turns_;
+  const RunSpec& spec_;
+  const Caller& caller_;
+  RunPeer& peer_;
+  RunOutcome& outcome_;
+  const Plan& plan_;
+
+  std::vector<std::string_view> changed_;
+  Target target_;
+  std::shared_ptr<const Binding> binding_;  // Of the first segment, while it is known to hold.
+  size_t bytes_ = 0;
+  Reservation reservation_;
+  RunInputs inputs_;
+  Turns::Turn turn_;
+};
+
+}  // namespace
+
+absl::Status DrainingError() {
+  return MakeError(absl::StatusCode::kUnavailable, "DRAINING", "",
+                   "the server is shutting down and takes no new work; try another, or later");
+}
+
+Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, RunPeer& peer,
+                                  RunOutcome& outcome) {
+  if (draining()) co_return DrainingError();
+  const int64_t others = running_.fetch_add(1, std::memory_order_relaxed);
+  const absl::Cleanup leave = [&] { running_.fetch_sub(1, std::memory_order_relaxed); };
+  if (others >= max_requests_) {
+    co_return MakeError(absl::StatusCode::kUnavailable, "OVERLOADED", "max-requests",
+                        absl::StrCat("the server is overloaded: ", max_requests_,
+                                     " runs are under way (--max-requests); try again later"));
+  }
+  TD_CO_ASSIGN_OR_RETURN(outcome.plan, parts_.plans.Compile(spec.graph));
+  Running running(parts_, turns_, spec, caller, peer, outcome);
+  co_return co_await running.Go();
+}
+
+Task<absl::StatusOr<int>> Scheduler::Delete(const Caller& caller,
+                                            const std::vector<std::string_view>& names) {
+  const auto take = [&](auto done) { turns_.Take(caller.scope, names, std::move(done)); };
+  const Turns::Turn turn = co_await Await<Turns::Turn>(take);
+  TD_CO_RETURN_IF_ERROR(caller.cancellation.status());
+  co_return parts_.store.Commit(caller.scope, {}, names);
+}
+
+Task<absl::StatusOr<Reservation>> Scheduler::Reserve(const Caller& caller, size_t bytes) {
+  const auto admit = [&](Admission::Granted done) {
+    parts_.admission.Admit({.bytes = bytes, .cancellation = &caller.cancellation}, std::move(done));
+  };
+  co_return co_await Await<absl::StatusOr<Reservation>>(admit);
+}
+
+}  // namespace tensord

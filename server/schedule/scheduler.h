@@ -1,0 +1,61 @@
+#ifndef TENSORD_SERVER_SCHEDULE_SCHEDULER_H_
+#define TENSORD_SERVER_SCHEDULE_SCHEDULER_H_
+
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "kernels/runtime/plan_cache.h"
+#include "server/schedule/admission.h"
+#include "server/schedule/placement.h"
+#include "server/schedule/request.h"
+#include "server/store/store.h"
+#include "server/store/turns.h"
+
+namespace tensord {
+
+// Takes a run from its request to its commit. Thread-safe. The arguments of a task outlive it.
+class Scheduler {
+ public:
+  // All of it outlives the scheduler.
+  struct Parts {
+    Workers& workers;
+    PlanCache& plans;
+    Store& store;
+    Admission& admission;
+    Placement& placement;
+  };
+
+  Scheduler(const Parts& parts, int64_t max_requests)
+      : parts_(parts), max_requests_(max_requests), turns_(parts.workers) {}
+
+  // A run that fails has changed nothing, and may have left chunks unread.
+  Task<absl::Status> Run(const RunSpec& spec, const Caller& caller, RunPeer& peer,
+                         RunOutcome& outcome);
+
+  // Returns how many of the names existed.
+  Task<absl::StatusOr<int>> Delete(const Caller& caller, const std::vector<std::string_view>& names);
+
+  // Waits for memory, for what is not a run. The caller must hold none that only it can free.
+  Task<absl::StatusOr<Reservation>> Reserve(const Caller& caller, size_t bytes);
+
+  // From now on new runs are UNAVAILABLE. Those that have begun go on.
+  void StartDraining() { draining_ = true; }
+  bool draining() const { return draining_.load(std::memory_order_relaxed); }
+
+  const Parts& parts() const { return parts_; }
+
+ private:
+  const Parts parts_;
+  const int64_t max_requests_;
+  Turns turns_;
+  std::atomic<int64_t> running_ = 0;
+  std::atomic<bool> draining_ = false;
+};
+
+// What a call gets from a server that is shutting down.
+absl::Status DrainingError();
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_SCHEDULE_SCHEDULER_H_

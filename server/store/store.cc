@@ -1,0 +1,172 @@
+#include "server/store/store.h"
+
+#include <chrono>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/clock.h"
+#include "kernels/tensor/error.h"
+
+namespace tensord {
+namespace {
+
+int64_t SteadyMillis() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+}
+
+}  // namespace
+
+bool Store::Entry::Expired() const {
+  return idle_seconds != 0 && SteadyMillis() - last_use.load() > int64_t{idle_seconds} * 1000;
+}
+
+// Versions start from the clock, so that one from before a restart matches nothing after it.
+Store::Store(size_t max_tensors)
+    : max_tensors_(max_tensors), last_version_(absl::ToUnixMicros(absl::Now())) {}
+
+Store::Entry* Store::Find(const Scope& scope, std::string_view name) {
+  const auto space = spaces_.find(scope.SpaceOf(name));
+  if (space == spaces_.end()) return nullptr;
+  const auto it = space->second.find(name);
+  return it == space->second.end() ? nullptr : &it->second;
+}
+
+absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
+  // Among very many names, only the neighbours in order are candidates.
+  constexpr size_t kEachWay = 100;
+  std::vector<std::string_view> near;
+  if (const auto space = spaces_.find(scope.SpaceOf(name)); space != spaces_.end()) {
+    const Space& names = space->second;
+    auto it = names.lower_bound(name);
+    for (size_t i = 0; i < kEachWay && it != names.begin(); ++i) --it;
+    for (size_t i = 0; i < 2 * kEachWay && it != names.end(); ++i, ++it) {
+      if (!it->second.Expired()) near.emplace_back(it->first);
+    }
+  }
+  return MakeError(absl::StatusCode::kNotFound, "TENSOR_NOT_FOUND", name,
+                   absl::StrCat("there is no resident tensor ", Quote(name), Suggest(name, near)));
+}
+
+void Store::Retire(Entry& entry, Graveyard& graveyard) {
+  --totals_.tensors;
+  totals_.bytes -= entry.resident->tensor().bytes();
+  expiring_ -= entry.idle_seconds != 0;
+  graveyard.push_back(std::move(entry.resident));
+}
+
+absl::Status Store::Read(const Scope& scope, absl::Span<Lookup> lookups) {
+  const absl::ReaderMutexLock lock(mutex_);
+  for (Lookup& lookup : lookups) {
+    Entry* entry = Find(scope, lookup.name);
+    if (entry == nullptr || entry->Expired()) return NotFound(scope, lookup.name);
+    const uint64_t version = entry->resident->version();
+    if (lookup.version != 0 && lookup.version != version) {
+      return MakeError(absl::StatusCode::kAborted, "VERSION_MISMATCH", lookup.name,
+                       absl::StrCat(Quote(lookup.name), " has version ", version, ", but version ",
+                                    lookup.version, " was asked for"));
+    }
+    if (entry->idle_seconds != 0) entry->last_use = SteadyMillis();
+    lookup.found = entry->resident;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
+                                  absl::Span<const std::string_view> releases) {
+  Graveyard graveyard;
+  const absl::MutexLock lock(mutex_);
+  size_t count = totals_.tensors;
+  for (const Write& write : writes) count += Find(scope, write.name) == nullptr;
+  if (count > max_tensors_) {
+    const absl::flat_hash_set<std::string_view> distinct(releases.begin(), releases.end());
+    for (const std::string_view name : distinct) count -= Find(scope, name) != nullptr;
+  }
+  if (count > max_tensors_) {
+    return LimitExceeded("max-tensors",
+                         absl::StrCat("that would make ", count,
+                                      " resident tensors, and the limit is ", max_tensors_));
+  }
+
+  int released = 0;
+  for (const std::string_view name : releases) {
+    Entry* entry = Find(scope, name);
+    if (entry == nullptr) continue;
+    released += !entry->Expired();
+    Retire(*entry, graveyard);
+    spaces_[scope.SpaceOf(name)].erase(std::string(name));
+  }
+  for (Write& write : writes) {
+    Entry& entry = spaces_[scope.SpaceOf(write.name)][std::string(write.name)];
+    if (entry.resident != nullptr) Retire(entry, graveyard);
+    write.version = ++last_version_;
+    entry.resident = std::make_shared<Resident>(write.tensor, write.version);
+    entry.idle_seconds = write.idle_seconds.value_or(entry.Expired() ? 0 : entry.idle_seconds);
+    entry.last_use = SteadyMillis();
+    ++totals_.tensors;
+    totals_.bytes += write.tensor.bytes();
+    expiring_ += entry.idle_seconds != 0;
+  }
+  return released;
+}
+
+std::vector<Store::Listing> Store::List(const Scope& scope, std::string_view prefix,
+                                        std::string_view after, size_t limit) const {
+  std::vector<Listing> listings;
+  const absl::ReaderMutexLock lock(mutex_);
+  const auto space = spaces_.find(scope.space);
+  if (space == spaces_.end()) return listings;
+  const Space& names = space->second;
+  for (auto it = after < prefix ? names.lower_bound(prefix) : names.upper_bound(after);
+       it != names.end() && it->first.starts_with(prefix) && listings.size() < limit; ++it) {
+    const Entry& entry = it->second;
+    if (!entry.Expired()) listings.push_back({it->first, entry.resident, entry.idle_seconds});
+  }
+  return listings;
+}
+
+void Store::DropSpace(const std::string& space) {
+  Graveyard graveyard;
+  const absl::MutexLock lock(mutex_);
+  const auto it = spaces_.find(space);
+  if (it == spaces_.end()) return;
+  for (auto& [name, entry] : it->second) Retire(entry, graveyard);
+  spaces_.erase(it);
+}
+
+void Store::Expire() {
+  // The search shares the lock, so that readers go on during a long one.
+  std::vector<std::pair<std::string, std::string>> expired;
+  {
+    const absl::ReaderMutexLock lock(mutex_);
+    if (expiring_ == 0) return;
+    for (const auto& [space, names] : spaces_) {
+      for (const auto& [name, entry] : names) {
+        if (entry.Expired()) expired.emplace_back(space, name);
+      }
+    }
+  }
+  for (const auto& [space, name] : expired) {
+    Graveyard graveyard;
+    const absl::MutexLock lock(mutex_);
+    Entry* entry = Find({.space = space, .temp_space = space}, name);
+    if (entry == nullptr || !entry->Expired()) continue;
+    Retire(*entry, graveyard);
+    spaces_[space].erase(name);
+  }
+}
+
+bool Store::DropReplicas(const Accelerator* place) {
+  bool any = false;
+  const absl::ReaderMutexLock lock(mutex_);
+  for (const auto& [space, names] : spaces_) {
+    for (const auto& [name, entry] : names) any |= entry.resident->DropReplica(place);
+  }
+  return any;
+}
+
+Store::Totals Store::totals() const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return totals_;
+}
+
+}  // namespace tensord

@@ -1,0 +1,92 @@
+#ifndef TENSORD_SERVER_STORE_STORE_H_
+#define TENSORD_SERVER_STORE_STORE_H_
+
+#include <atomic>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/types/span.h"
+#include "server/store/resident.h"
+#include "server/store/scope.h"
+
+namespace tensord {
+
+// The resident tensors. Thread-safe. Names have passed Scope::CheckName, and writers hold the turn
+// of each name that they change (turns.h).
+class Store {
+ public:
+  struct Lookup {
+    std::string_view name;
+    uint64_t version = 0;  // ABORTED unless it is this one; 0 for any.
+    ResidentPtr found;
+  };
+  struct Write {
+    std::string_view name;
+    Tensor tensor;
+    // 0 for never; left out, as the name had it before.
+    std::optional<uint32_t> idle_seconds;
+    uint64_t version = 0;  // Set by Commit.
+  };
+  struct Listing {
+    std::string name;
+    ResidentPtr resident;
+    uint32_t idle_seconds = 0;
+  };
+  struct Totals {
+    size_t tensors = 0;
+    size_t bytes = 0;
+  };
+
+  explicit Store(size_t max_tensors);
+
+  // Finds all at one instant, and counts that as a use of each.
+  absl::Status Read(const Scope& scope, absl::Span<Lookup> lookups);
+
+  // Takes effect at one instant, or not at all. Returns how many of `releases` existed.
+  absl::StatusOr<int> Commit(const Scope& scope, absl::Span<Write> writes,
+                             absl::Span<const std::string_view> releases);
+
+  // Up to `limit` tensors whose names start with `prefix` and sort after `after`, in order.
+  std::vector<Listing> List(const Scope& scope, std::string_view prefix, std::string_view after,
+                            size_t limit) const;
+
+  void DropSpace(const std::string& space);
+  // Frees what has been idle too long. Such a tensor is hidden from then on even without this.
+  void Expire();
+  // Makes room at `place`, which is null for the host. Returns whether there were any.
+  bool DropReplicas(const Accelerator* place);
+
+  Totals totals() const;
+
+ private:
+  struct Entry {
+    ResidentPtr resident;
+    uint32_t idle_seconds = 0;
+    std::atomic<int64_t> last_use = 0;  // Kept up only if idle_seconds is set.
+
+    bool Expired() const;
+  };
+  using Space = std::map<std::string, Entry, std::less<>>;
+  // Buffers are freed after the lock is released.
+  using Graveyard = std::vector<ResidentPtr>;
+
+  Entry* Find(const Scope& scope, std::string_view name) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::Status NotFound(const Scope& scope, std::string_view name) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void Retire(Entry& entry, Graveyard& graveyard) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const size_t max_tensors_;
+  mutable absl::Mutex mutex_;
+  std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_version_ ABSL_GUARDED_BY(mutex_);
+  Totals totals_ ABSL_GUARDED_BY(mutex_);
+  size_t expiring_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_STORE_STORE_H_

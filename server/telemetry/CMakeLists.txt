@@ -1,0 +1,5 @@
+add_library(tensord_telemetry log.cc metrics.cc)
+target_link_libraries(tensord_telemetry
+  PUBLIC tensord_runtime
+  PRIVATE absl::log_globals absl::log_initialize absl::log_sink_registry
+          nlohmann_json::nlohmann_json prometheus-cpp::pull spdlog::spdlog)

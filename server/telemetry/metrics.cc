@@ -1,0 +1,193 @@
+#include "server/telemetry/metrics.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "prometheus/counter.h"
+#include "prometheus/exposer.h"
+#include "prometheus/histogram.h"
+#include "prometheus/registry.h"
+
+namespace tensord {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Histogram;
+using prometheus::MetricType;
+
+constexpr size_t kNumCodes = 17;
+
+// A series that appears at its first use. A family gives the same one to all who race to add it.
+template <typename Metric, typename Add>
+Metric& Lazy(std::atomic<Metric*>& slot, Add add) {
+  Metric* metric = slot.load(std::memory_order_acquire);
+  if (metric == nullptr) slot.store(metric = &add(), std::memory_order_release);
+  return *metric;
+}
+
+Histogram& AddDurations(Family<Histogram>& family, const prometheus::Labels& labels) {
+  return family.Add(labels, Histogram::BucketBoundaries{2e-6, 1e-5, 5e-5, 2.5e-4, 1e-3, 2.5e-3, 5e-3,
+                                                        0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30});
+}
+
+class Snapshot {
+ public:
+  template <typename Number>
+  void Add(const std::string& name, const std::string& help, Number value,
+           std::vector<prometheus::ClientMetric::Label> labels = {}) {
+    auto family = std::ranges::find(families_, name, &prometheus::MetricFamily::name);
+    if (family == families_.end()) {
+      const MetricType type = name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge;
+      family = families_.insert(family, {.name = name, .help = help, .type = type});
+    }
+    prometheus::ClientMetric& metric = family->metric.emplace_back();
+    metric.label = std::move(labels);
+    metric.gauge.value = metric.counter.value = static_cast<double>(value);
+  }
+
+  std::vector<prometheus::MetricFamily> Take() { return std::move(families_); }
+
+ private:
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+class GaugeCollector final : public prometheus::Collectable {
+ public:
+  explicit GaugeCollector(std::function<Gauges()> read) : read_(std::move(read)) {}
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    const Gauges gauges = read_();
+    Snapshot out;
+    const auto depth = [&](const std::string& queue, auto runs) {
+      out.Add("tensord_queue_depth", "Runs that wait for memory, or are queued or running on a device.",
+              runs, {{"queue", queue}});
+    };
+    depth("admission", gauges.waiting_for_memory);
+    out.Add("tensord_open_calls", "Calls under way, streams included.", gauges.open_calls);
+    out.Add("tensord_resident_tensors", "Tensors kept on the server.", gauges.resident_tensors);
+    out.Add("tensord_resident_bytes", "Their size, without replicas.", gauges.resident_bytes);
+    for (const auto& [name, description, is_gpu, stats] : gauges.devices) {
+      const prometheus::ClientMetric::Label device{"device", name};
+      depth(name, stats.queue_depth);
+      out.Add("tensord_memory_used_bytes", "Memory that tensors and runs hold.",
+              stats.memory_used_bytes, {device});
+      out.Add("tensord_memory_limit_bytes", "The most that they may hold.", stats.memory_bytes,
+              {device});
+      out.Add("tensord_device_busy_seconds_total", "Time that the device has spent on runs.",
+              absl::ToDoubleSeconds(stats.busy), {device});
+      if (!is_gpu) continue;
+      for (const auto& [direction, bytes] : {std::pair{"upload", stats.uploaded_bytes},
+                                             {"download", stats.downloaded_bytes},
+                                             {"peer", stats.peer_bytes}}) {
+        out.Add("tensord_device_copied_bytes_total", "Bytes copied to and from a GPU.", bytes,
+                {device, {"direction", direction}});
+      }
+    }
+    return out.Take();
+  }
+
+ private:
+  std::function<Gauges()> read_;
+};
+
+}  // namespace
+
+struct Metrics::State {
+  struct OfDevice {
+    std::string name;
+    Histogram* queue;
+    Histogram* transfer;
+    std::vector<std::atomic<Histogram*>> compute;  // By operator.
+  };
+
+  Family<Counter>& Counters(const std::string& name, const std::string& help) const {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(*registry);
+  }
+  Family<Histogram>& Histograms(const std::string& name, const std::string& help) const {
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(*registry);
+  }
+
+  std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
+  Family<Counter>& calls = Counters("tensord_requests_total", "Calls that have ended.");
+  Family<Counter>& runs = Counters("tensord_runs_total", "Runs that have ended, on streams too.");
+  Counter& received = Counters("tensord_received_bytes_total", "Bytes of messages in.").Add({});
+  Counter& sent = Counters("tensord_sent_bytes_total", "Bytes of messages out.").Add({});
+  Family<Histogram>& compute = Histograms("tensord_op_duration_seconds", "A run's time in kernels.");
+  Family<Histogram>& queue =
+      Histograms("tensord_queue_duration_seconds", "A run's wait for memory, a turn and its device.");
+  Family<Histogram>& transfer =
+      Histograms("tensord_transfer_duration_seconds", "A run's time in copies between devices.");
+
+  std::vector<std::string> methods;
+  std::vector<std::array<std::atomic<Counter*>, kNumCodes>> calls_by_method;
+  std::array<std::atomic<Counter*>, kNumCodes> runs_by_code{};
+  absl::flat_hash_map<std::string, size_t> ops;
+  std::vector<OfDevice> devices;
+
+  std::shared_ptr<GaugeCollector> gauges;
+  std::unique_ptr<prometheus::Exposer> exposer;
+};
+
+Metrics::Metrics(const Labels& labels) : state_(std::make_unique<State>()) {
+  State& state = *state_;
+  state.methods.assign(labels.methods.begin(), labels.methods.end());
+  state.calls_by_method = decltype(state.calls_by_method)(labels.methods.size());
+  for (const std::string_view op : labels.ops) state.ops.emplace(op, state.ops.size());
+  for (const std::string_view device : labels.devices) {
+    const std::string name(device);
+    state.devices.push_back({.name = name,
+                             .queue = &AddDurations(state.queue, {{"device", name}}),
+                             .transfer = &AddDurations(state.transfer, {{"device", name}}),
+                             .compute = std::vector<std::atomic<Histogram*>>(state.ops.size())});
+  }
+}
+
+Metrics::~Metrics() = default;
+
+absl::StatusOr<int> Metrics::Serve(const std::string& address, std::function<Gauges()> gauges) {
+  try {
+    state_->exposer = std::make_unique<prometheus::Exposer>(std::vector<std::string>{
+        "listening_ports", address, "num_threads", "2", "request_timeout_ms", "5000"});
+  } catch (const std::exception&) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("cannot serve metrics on ", address, " (--metrics-listen): it is in use, or ",
+                     "is not a HOST:PORT of this machine; \"off\" serves none"));
+  }
+  state_->gauges = std::make_shared<GaugeCollector>(std::move(gauges));
+  state_->exposer->RegisterCollectable(state_->registry);
+  state_->exposer->RegisterCollectable(state_->gauges);
+  return state_->exposer->GetListeningPorts().at(0);
+}
+
+void Metrics::StopServing() { state_->exposer.reset(); }
+
+void Metrics::CountCall(size_t method, absl::StatusCode code) {
+  Lazy(state_->calls_by_method[method][static_cast<size_t>(code)], [&]() -> Counter& {
+    return state_->calls.Add(
+        {{"method", state_->methods[method]}, {"code", absl::StatusCodeToString(code)}});
+  }).Increment();
+}
+
+void Metrics::CountRun(absl::StatusCode code) {
+  Lazy(state_->runs_by_code[static_cast<size_t>(code)], [&]() -> Counter& {
+    return state_->runs.Add({{"code", absl::StatusCodeToString(code)}});
+  }).Increment();
+}
+
+void Metrics::TimeRun(std::string_view op, std::string_view device, const Timing& timing) {
+  State::OfDevice& of = *std::ranges::find(state_->devices, device, &State::OfDevice::name);
+  Lazy(of.compute[state_->ops.at(op)], [&]() -> Histogram& {
+    return AddDurations(state_->compute, {{"op", std::string(op)}, {"device", of.name}});
+  }).Observe(absl::ToDoubleSeconds(timing.compute));
+  of.queue->Observe(absl::ToDoubleSeconds(timing.queue));
+  of.transfer->Observe(absl::ToDoubleSeconds(timing.transfer));
+}
+
+void Metrics::CountReceived(size_t bytes) { state_->received.Increment(static_cast<double>(bytes)); }
+
+void Metrics::CountSent(size_t bytes) { state_->sent.Increment(static_cast<double>(bytes)); }
+
+}  // namespace tensord
