@@ -48,7 +48,9 @@ struct Engine {
     graph.inputs.resize(inputs.size());
     graph.nodes.push_back({.op = op});
     for (const auto& [name, value] : attributes) {
-      graph.nodes[0].attrs.emplace_back(name, Literal{.items = {value}});
+      auto& attribute = graph.nodes[0].attrs.emplace_back();
+      attribute.first = name;
+      attribute.second.items.emplace_back(value);
     }
     TD_ASSIGN_OR_RETURN(const Plan plan, Compile(graph, ops, {}));
     Tensors values = inputs;

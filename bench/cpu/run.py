@@ -70,8 +70,9 @@ def measure(engine: Engine, work: Workload, quick: bool) -> dict[str, Time]:
 
 def show_time(time: Time) -> str:
     value, unit = time.seconds * 1e6, "µs"
-    if value >= 999.5:
-        value, unit = value / 1000, "ms"
+    for larger in ("ms", "s"):
+        if value >= 999.5:
+            value, unit = value / 1000, larger
     return f"{value:.3g} {unit}"
 
 

@@ -85,7 +85,7 @@ def lookup_table(rows: int, width: int, zipf: bool, size: int) -> Workload:
     ids = random_ids(rows, zipf, count, size)
     torch_w = torch.from_numpy(w)
     peers: dict[str, list[Call]] = {
-        "PyTorch": [partial(torch.index_select, torch_w, 0, i) for i in torch.from_numpy(ids)],
+        "PyTorch": [partial(torch.embedding, torch_w, i) for i in torch.from_numpy(ids)],
         "ONNX Runtime": onnx_calls(
             [node("Gather", ["w", "ids"], ["y"])], [{"w": w, "ids": i} for i in ids]
         ),
@@ -157,6 +157,12 @@ def unzip(length: int, size: int) -> Workload:
     lod = np.concatenate([[0], np.cumsum(lengths)])
     x = random_floats(lod[-1])
     columns = np.arange(length)
+    torch_x, torch_lod, torch_columns = map(torch.from_numpy, (x, lod, columns))
+
+    # Many times faster than padding a nested or a jagged tensor.
+    def with_torch() -> Any:
+        inside = torch_columns < torch_lod.diff()[:, None]
+        return torch.zeros(rows, length).masked_scatter_(inside, torch_x)
 
     def with_numpy() -> Array:
         y = np.zeros((rows, length), np.float32)
@@ -172,9 +178,8 @@ def unzip(length: int, size: int) -> Workload:
     ]
     constants = {"columns": columns, "first": np.array(0), "zero": np.array(0, np.float32)}
     feed = {"x": x, "starts": lod[:-1, None], "ends": lod[1:, None]}
-    pad = torch.ops.aten._jagged_to_padded_dense_forward.default
     peers: dict[str, list[Call]] = {
-        "PyTorch": [partial(pad, torch.from_numpy(x), [torch.from_numpy(lod)], [length])],
+        "PyTorch": [with_torch],
         "ONNX Runtime": onnx_calls(nodes, [feed], constants),
         "NumPy": [with_numpy],
     }

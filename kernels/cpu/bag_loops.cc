@@ -8,7 +8,6 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/bag_loops.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // After foreach_target.h, which includes this file again for each target.
-#include "hwy/cache_control.h"
 #include "hwy/highway.h"
 #include "kernels/cpu/lanes-inl.h"
 
@@ -17,10 +16,16 @@ namespace tensord::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kLine = 64;
+// In ids, however wide the table: one pass reads only a few lines of each row.
+constexpr int64_t kAhead = 24;
 
-template <bool kMax, class V>
+enum class Kind : uint8_t { kPlainSum, kSum, kMax };
+
+template <Kind kKind, class V>
 HWY_INLINE V Combine(V total, V row, V weight) {
-  if constexpr (!kMax) {
+  if constexpr (kKind == Kind::kPlainSum) {
+    return hn::Add(total, row);
+  } else if constexpr (kKind == Kind::kSum) {
     return hn::Add(total, hn::Mul(row, weight));
   } else if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
     return hn::IfThenElse(hn::Or(hn::Gt(row, total), hn::IsNaN(row)), row, total);
@@ -30,48 +35,48 @@ HWY_INLINE V Combine(V total, V row, V weight) {
 }
 
 // Reduces kVectors vectors of columns, from `column` on, in registers.
-template <typename T, bool kMax, int kVectors, class D>
+template <typename T, Kind kKind, int kVectors, class D>
 HWY_INLINE int64_t ReduceColumns(D d, Accumulator<T>* to, const BagColumns& bag, int64_t column,
                                  int64_t begin, int64_t end) {
   using Sum = Accumulator<T>;
-  const Lookup& lookup = bag.lookup;
+  Lookup lookup = bag.lookup;
+  lookup.table += column * int64_t{sizeof(T)};
+  if constexpr (kKind == Kind::kPlainSum) lookup.ids.wide = true;
   const int64_t lanes = LaneCount(d);
-  const int64_t bytes = kVectors * lanes * int64_t{sizeof(T)};
-  const std::byte* table = lookup.table + column * int64_t{sizeof(T)};
-  const auto* weights = static_cast<const T*>(bag.weights);
-  const int64_t fetch_end = lookup.ahead == 0 ? 0 : lookup.ids.count - lookup.ahead;
+  const int64_t vector_bytes = lanes * int64_t{sizeof(T)};
+  const auto* weights = kKind == Kind::kSum ? static_cast<const T*>(bag.weights) : nullptr;
 
   std::array<hn::Vec<D>, kVectors> totals;
 #pragma GCC unroll 8
-  for (auto& total : totals) total = hn::Set(d, kMax ? kLowestAccumulator<Sum> : Sum{0});
+  for (auto& total : totals) {
+    total = hn::Set(d, kKind == Kind::kMax ? kLowestAccumulator<Sum> : Sum{0});
+  }
   auto weight = hn::Set(d, Sum{1});
   int64_t rows = end - begin;
   for (int64_t i = begin; i < end; ++i) {
-    // Rows lie far apart in a large table, so fetch ahead, across the bag's end too.
-    if (i < fetch_end && lookup.ids[i + lookup.ahead] != lookup.padding) {
-      const std::byte* next = table + lookup.ids[i + lookup.ahead] * lookup.row_bytes;
-#pragma GCC unroll 8
-      for (int64_t at = 0; at < bytes; at += kLine) hwy::Prefetch(next + at);
-      hwy::Prefetch(next + bytes - 1);
-    }
     const int64_t id = lookup.ids[i];
-    if (HWY_UNLIKELY(id == lookup.padding)) {
+    if (HWY_UNLIKELY(!lookup.IsRow(id))) {
+      if (!lookup.IsPadding(id)) return -1;
       --rows;
       continue;
     }
-    if (!kMax && weights != nullptr) weight = hn::Set(d, ConvertElement<Sum>(weights[i]));
-    const auto* row = reinterpret_cast<const T*>(table + id * lookup.row_bytes);
+    if (weights != nullptr) weight = hn::Set(d, ConvertElement<Sum>(weights[i]));
+    const auto* row = reinterpret_cast<const T*>(lookup.Row(id));
+    // Rows lie far apart in a large table, so fetch ahead, across the bag's end too.
+    const std::byte* next = lookup.Row(lookup.ids[std::min(i + kAhead, lookup.ids.count - 1)]);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
-      totals[v] = Combine<kMax>(totals[v], LoadAs<Sum>(d, row + v * lanes), weight);
+      totals[v] = Combine<kKind>(totals[v], LoadAs<Sum>(d, row + v * lanes), weight);
+      if (v * vector_bytes % kLine == 0) Prefetch(next, v * vector_bytes);
     }
+    Prefetch(next, kVectors * vector_bytes - 1);
   }
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[v], d, to + column + v * lanes);
   return rows;
 }
 
-template <typename T, bool kMax>
+template <typename T, Kind kKind>
 int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   using Sum = Accumulator<T>;
   // Eight totals hide the latency of an addition and fit the registers of every target.
@@ -83,7 +88,7 @@ int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   int64_t column = 0;
   if (bag.columns < lanes) {
     for (; column < bag.columns; ++column) {
-      rows = ReduceColumns<T, kMax, 1>(hn::CappedTag<Sum, 1>(), totals, bag, column, begin, end);
+      rows = ReduceColumns<T, kKind, 1>(hn::CappedTag<Sum, 1>(), totals, bag, column, begin, end);
     }
     return rows;
   }
@@ -94,15 +99,15 @@ int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
     return first;
   };
   while (bag.columns >= kVectors * lanes && bag.columns - column > kVectors / 2 * lanes) {
-    rows = ReduceColumns<T, kMax, kVectors>(d, totals, bag, pass(kVectors * lanes), begin, end);
+    rows = ReduceColumns<T, kKind, kVectors>(d, totals, bag, pass(kVectors * lanes), begin, end);
   }
   if constexpr (kIsFloat<T>) {
     while (bag.columns >= 4 * lanes && bag.columns - column > lanes) {
-      rows = ReduceColumns<T, kMax, 4>(d, totals, bag, pass(4 * lanes), begin, end);
+      rows = ReduceColumns<T, kKind, 4>(d, totals, bag, pass(4 * lanes), begin, end);
     }
   }
   while (column < bag.columns) {
-    rows = ReduceColumns<T, kMax, 1>(d, totals, bag, pass(lanes), begin, end);
+    rows = ReduceColumns<T, kKind, 1>(d, totals, bag, pass(lanes), begin, end);
   }
   return rows;
 }
@@ -110,8 +115,9 @@ int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
 template <typename... Types>
 constexpr BagLoops MakeTable() {
   BagLoops loops = {};
-  ((loops.sum[DTypeIndex<Types>()] = Reduce<Types, false>), ...);
-  ((loops.max[DTypeIndex<Types>()] = Reduce<Types, true>), ...);
+  ((loops.sum[DTypeIndex<Types>()] = Reduce<Types, Kind::kSum>), ...);
+  ((loops.max[DTypeIndex<Types>()] = Reduce<Types, Kind::kMax>), ...);
+  loops.plain_sum = Reduce<float, Kind::kPlainSum>;
   return loops;
 }
 

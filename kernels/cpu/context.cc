@@ -6,10 +6,10 @@ namespace tensord::cpu {
 
 Tuning Tuning::ForThisMachine() {
   Tuning tuning;
-  // Half of the last cache, as the input needs the other half. A server chip reports a cache that
-  // dozens of cores share, hence the ceiling.
+  // The input needs the rest of the last cache. A server chip reports a cache that dozens of cores
+  // share, so a larger one does not raise the default.
   if (const int64_t cache = sysconf(_SC_LEVEL3_CACHE_SIZE); cache > 0) {
-    tuning.stream_bytes = std::clamp(cache / 2, int64_t{4} << 20, int64_t{16} << 20);
+    tuning.stream_bytes = std::clamp(cache / 8 * 5, int64_t{4} << 20, tuning.stream_bytes);
   }
   return tuning;
 }

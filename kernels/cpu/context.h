@@ -25,7 +25,7 @@ struct Tuning {
   // About how much one piece reads or writes.
   int64_t piece_bytes = int64_t{64} << 10;
   // An output this large would not stay in the cache, and so is written past it.
-  int64_t stream_bytes = int64_t{16} << 20;
+  int64_t stream_bytes = int64_t{20} << 20;
 
   static Tuning ForThisMachine();
 };

@@ -18,8 +18,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Moving this much takes about as long as waking another thread.
-constexpr size_t kMostInlineBytes = size_t{256} << 10;
+// Moving this much takes about as long as handing a job to another thread and back.
+constexpr size_t kMostInlineBytes = size_t{640} << 10;
 // What setting up one operand costs, in bytes that could be moved in that time.
 constexpr size_t kOperandBytes = 512;
 // Callbacks that submit the next job nest; past this depth the pool takes over and the stack

@@ -2,8 +2,8 @@
 // cut into chunks for the threads. Only the operands' sizes decide the cuts, and so the rounding.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
@@ -23,6 +23,13 @@ constexpr int64_t kTileColumns = 1024;
 constexpr int64_t kMostChunksInPiece = 8;
 constexpr int64_t kChunksAtOnce = 64;
 
+BagLoop ChooseLoop(const GatherReduce& op, DType dtype, Indices ids) {
+  const BagLoops& loops = BestBagLoops();
+  if (op.reduction == Reduction::kMax) return loops.max[static_cast<size_t>(dtype)];
+  if (dtype == DType::kFloat32 && ids.wide && !op.has_weights) return loops.plain_sum;
+  return loops.sum[static_cast<size_t>(dtype)];
+}
+
 // Sum is an Accumulator.
 template <typename Sum>
 class Reducer {
@@ -39,18 +46,20 @@ class Reducer {
                                 : Indices()),
         ids_per_bag_(lookup_.ids.count / bags_),
         weights_(op.has_weights ? context.data(step.inputs[op.weights_input()]) : nullptr),
-        loop_((is_max() ? BestBagLoops().max : BestBagLoops().sum)[static_cast<size_t>(dtype_)]),
+        loop_(ChooseLoop(op, dtype_, lookup_.ids)),
         grain_(context.ItemsPerPiece(
             std::max(kLineBytes, std::min(width_, kTileColumns) * ElementBytes(dtype_)))),
         chunk_ids_(DivideUp(grain_, kBlockIds) * kBlockIds),
         from_sum_(dtype_, kSumType) {}
 
-  void Run() const {
+  // Returns false if an id was bad.
+  bool Run() const {
     const int64_t tiles = DivideUp(width_, kTileColumns);
     const int64_t pieces = DivideUp(CostBefore(bags_), grain_);
     absl::Mutex mutex;
     std::vector<int64_t> huge_bags;
     context_.ForEachPiece(tiles * pieces, [&](int64_t index) {
+      if (bad_id_) return;
       const int64_t column = index / pieces * kTileColumns;
       const int64_t piece = index % pieces;
       const BagColumns columns = ColumnsAt(column);
@@ -73,6 +82,7 @@ class Reducer {
         ReduceHugeBag(ColumnsAt(column), bag, column);
       }
     }
+    return !bad_id_;
   }
 
  private:
@@ -112,11 +122,19 @@ class Reducer {
     return y_ + bag * lookup_.row_bytes + column * ElementBytes(dtype_);
   }
 
+  int64_t Reduce(Sum* sums, const BagColumns& columns, int64_t begin, int64_t end) const {
+    const int64_t rows = loop_(sums, columns, begin, end);
+    if (rows >= 0) return rows;
+    bad_id_ = true;
+    std::fill_n(sums, columns.columns, Sum{0});
+    return 0;
+  }
+
   void ReduceShortBag(const BagColumns& columns, int64_t bag, int64_t column) const {
     alignas(kLineBytes) std::array<Sum, kTileColumns> scratch;
     std::byte* y = Output(bag, column);
     Sum* sums = dtype_ == kSumType ? reinterpret_cast<Sum*>(y) : scratch.data();
-    Finish(sums, columns.columns, loop_(sums, columns, Start(bag), Start(bag + 1)));
+    Finish(sums, columns.columns, Reduce(sums, columns, Start(bag), Start(bag + 1)));
     if (dtype_ != kSumType) from_sum_(y, sums, columns.columns);
   }
 
@@ -134,7 +152,7 @@ class Reducer {
     std::array<int64_t, kChunksAtOnce> partial_rows{};
     int64_t rows = 0;
     for (int64_t first = Start(bag); first < end; first += kChunksAtOnce * chunk_ids_) {
-      if (context_.stopped()) return;
+      if (bad_id_ || context_.stopped()) return;
       const int64_t chunks = std::min(kChunksAtOnce, DivideUp(end - first, chunk_ids_));
       context_.ForEachPiece(chunks, [&](int64_t i) {
         const int64_t begin = first + i * chunk_ids_;
@@ -156,7 +174,7 @@ class Reducer {
     std::fill_n(totals, columns.columns, Identity());
     int64_t rows = 0;
     for (; begin < end; begin += kBlockIds) {
-      rows += loop_(block.data(), columns, begin, std::min(end, begin + kBlockIds));
+      rows += Reduce(block.data(), columns, begin, std::min(end, begin + kBlockIds));
       Join(totals, block.data(), columns.columns);
     }
     return rows;
@@ -211,6 +229,7 @@ class Reducer {
   const int64_t grain_;  // The cost of a piece.
   const int64_t chunk_ids_;
   const Converter from_sum_;
+  mutable std::atomic<bool> bad_id_ = false;
 };
 
 }  // namespace
@@ -219,11 +238,12 @@ std::optional<Fault> Run(const Context& context, const Step& step, const GatherR
   if (op.has_offsets) {
     if (auto fault = CheckOffsets(context, step, GatherReduce::kOffsets, true)) return fault;
   }
-  if (auto fault = CheckIds(context, step, op.padding)) return fault;
-  if (step.outputs[0].size() == 0 || context.stopped()) return std::nullopt;
-  VisitDType(step.outputs[0].dtype,
-             [&]<typename T>(T) { Reducer<Accumulator<T>>(context, step, op).Run(); });
-  return std::nullopt;
+  if (context.stopped()) return std::nullopt;
+  const View& y = step.outputs[0];
+  const bool ids_are_good = y.size() != 0 && VisitDType(y.dtype, [&]<typename T>(T) {
+                              return Reducer<Accumulator<T>>(context, step, op).Run();
+                            });
+  return ids_are_good ? std::nullopt : CheckIds(context, step, op.padding);
 }
 
 }  // namespace tensord::cpu

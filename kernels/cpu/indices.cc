@@ -32,17 +32,21 @@ Lookup LookupOf(const Context& context, const Step& step, Padding padding) {
   const int64_t row_bytes = table.shape[1] * ElementBytes(table.dtype);
   const bool cached = table.shape[0] * row_bytes <= kCachedTableBytes;
   return {.table = context.data(table),
+          .rows = table.shape[0],
           .row_bytes = row_bytes,
           .ids = IndicesOf(context, step.inputs[GatherRows::kIds]),
+          .has_padding = padding.enabled,
           .padding = padding.enabled ? padding.id : -1,
-          .ahead = cached ? 0 : std::clamp<int64_t>(kAheadBytes / row_bytes, 2, kMostRowsAhead)};
+          .ahead = cached ? 0 : std::clamp<int64_t>(kAheadBytes / row_bytes, 4, kMostRowsAhead)};
 }
 
 std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding padding) {
   const Indices ids = IndicesOf(context, step.inputs[GatherRows::kIds]);
   const int64_t rows = step.inputs[GatherRows::kTable].shape[0];
   const int64_t bad = FindFirst(context, ids.count, [&](int64_t begin, int64_t end) {
-    return BestMoveLoops().find_bad_id(ids, begin, end, rows, padding);
+    int64_t i = begin;
+    while (i < end && ((ids[i] >= 0 && ids[i] < rows) || padding.Matches(ids[i]))) ++i;
+    return i;
   });
   if (bad == ids.count) return std::nullopt;
   return Fault{.input = GatherRows::kIds, .position = bad, .value = ids[bad]};

@@ -1,4 +1,6 @@
-// Index operands, and their checks. A kernel checks all entries first and trusts them afterwards.
+// Index operands, and their checks. Offsets are checked before they are used. Ids are checked by
+// the loops that use them, so CheckIds is needed only to find the first bad one, or if no loop
+// runs.
 #ifndef TENSORD_KERNELS_CPU_INDICES_H_
 #define TENSORD_KERNELS_CPU_INDICES_H_
 

@@ -1,6 +1,6 @@
 // The inner loops. Each is compiled once for every vector target, and Best*Loops() returns those
-// for this processor. They run on one thread and check nothing; all that does not gain from vector
-// instructions stays outside, where it is compiled only once.
+// for this processor. They run on one thread; all that does not gain from vector instructions
+// stays outside, where it is compiled only once.
 //
 // With `stream`, a loop writes past the cache where alignment lets it, and the thread must call
 // FinishStreaming before another reads the result.
@@ -42,14 +42,33 @@ struct Indices {
   }
 };
 
-// A table, and ids that have been checked against it.
+// A table and ids. A loop checks each id as it uses it, which spares a pass over them.
 struct Lookup {
   const std::byte* table = nullptr;
+  int64_t rows = 0;
   int64_t row_bytes = 0;
   Indices ids;
-  int64_t padding = -1;  // With no padding id, -1: no checked id equals it.
-  int64_t ahead = 0;     // How many ids ahead to fetch rows; 0 for not at all.
+  bool has_padding = false;
+  int64_t padding = -1;  // With no padding id, -1, which is no row either.
+  int64_t ahead = 0;     // How many ids ahead gather_rows fetches rows; 0 for not at all.
+
+  bool IsRow(int64_t id) const {
+    return static_cast<uint64_t>(id) < static_cast<uint64_t>(rows) && id != padding;
+  }
+  bool IsPadding(int64_t id) const { return has_padding && id == padding; }
+
+  // Takes any id, so the address is fit only for a prefetch unless IsRow(id).
+  const std::byte* Row(int64_t id) const {
+    return reinterpret_cast<const std::byte*>(reinterpret_cast<uintptr_t>(table) +
+                                              static_cast<uintptr_t>(id) *
+                                                  static_cast<uintptr_t>(row_bytes));
+  }
 };
+
+// `at` may be any address at all.
+[[gnu::always_inline]] inline void Prefetch(const std::byte* at, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + offset));
+}
 
 // Values, and offsets that have been checked against them.
 struct Segments {
@@ -62,8 +81,6 @@ struct Segments {
 struct MoveLoops {
   const char* target;  // "AVX2".
 
-  // The first position in [begin, end) whose id is neither a row nor padding; else `end`.
-  int64_t (*find_bad_id)(Indices ids, int64_t begin, int64_t end, int64_t rows, Padding padding);
   // A position up to which, from `begin` (at least 1), no offset falls or passes `total`.
   int64_t (*skip_good_offsets)(Indices offsets, int64_t begin, int64_t end, int64_t total);
 
@@ -72,9 +89,10 @@ struct MoveLoops {
   // Each of these writes rows side by side, the first of them at `to`.
   void (*copy_rows)(std::byte* to, const std::byte* from, int64_t stride_bytes, int64_t rows,
                     int64_t row_bytes, bool stream);
-  void (*gather_rows)(std::byte* to, const Lookup& lookup, int64_t begin, int64_t end, bool stream);
   void (*pad_rows)(std::byte* to, const Segments& segments, int64_t begin, int64_t end,
                    int64_t row_bytes, bool stream);
+  // Returns false at a bad id.
+  bool (*gather_rows)(std::byte* to, const Lookup& lookup, int64_t begin, int64_t end, bool stream);
 };
 
 // Converts `count` elements as ConvertElement does.
@@ -114,13 +132,15 @@ struct BagColumns {
 };
 
 // Reduces the rows of ids [begin, end), in order, to one row of accumulators. Returns how many
-// were not padding; the maximum of none is kLowestAccumulator.
+// were not padding, or -1 at a bad id. The maximum of none is kLowestAccumulator.
 using BagLoop = int64_t (*)(void* to, const BagColumns& bag, int64_t begin, int64_t end);
 
 // By the table's dtype; null for bool.
 struct BagLoops {
   std::array<BagLoop, kAllDTypes.size()> sum;
   std::array<BagLoop, kAllDTypes.size()> max;
+  // `sum` for the commonest bags: float32 rows, int64 ids and no weights.
+  BagLoop plain_sum;
 };
 
 const MoveLoops& BestMoveLoops();

@@ -25,7 +25,7 @@ constexpr int64_t kLine = 64;
 // From here on a row is worth a call that aligns its stores.
 constexpr int64_t kLongRow = 2048;
 // Up to here, masking every vector of a row is cheaper than mispredicting where its values end.
-constexpr int64_t kLongestMaskedRow = 255;
+constexpr int64_t kLongestMaskedRow = 128;
 
 template <class D>
 HWY_INLINE int64_t LaneCount(D d) {
@@ -36,21 +36,6 @@ HWY_INLINE hn::Vec<Wide> LoadIndices(Indices indices, int64_t i) {
   if (indices.wide) return hn::LoadU(Wide(), static_cast<const int64_t*>(indices.data) + i);
   const hn::Rebind<int32_t, Wide> narrow;
   return hn::PromoteTo(Wide(), hn::LoadU(narrow, static_cast<const int32_t*>(indices.data) + i));
-}
-
-int64_t FindBadId(Indices ids, int64_t begin, int64_t end, int64_t rows, Padding padding) {
-  const Wide d;
-  const auto last = hn::Set(d, rows - 1);
-  const auto pad = hn::Set(d, padding.id);
-  int64_t i = begin;
-  for (; i + LaneCount(d) <= end; i += LaneCount(d)) {
-    const auto id = LoadIndices(ids, i);
-    auto bad = hn::Or(hn::Lt(id, hn::Zero(d)), hn::Gt(id, last));
-    if (padding.enabled) bad = hn::AndNot(hn::Eq(id, pad), bad);
-    if (!hn::AllFalse(d, bad)) break;
-  }
-  while (i < end && ((ids[i] >= 0 && ids[i] < rows) || padding.Matches(ids[i]))) ++i;
-  return i;
 }
 
 int64_t SkipGoodOffsets(Indices offsets, int64_t begin, int64_t end, int64_t total) {
@@ -217,27 +202,36 @@ void CopyRows(std::byte* to, const std::byte* from, int64_t stride_bytes, int64_
   });
 }
 
-void GatherRows(std::byte* to, const Lookup& shared, int64_t begin, int64_t end, bool stream) {
+bool GatherRows(std::byte* to, const Lookup& shared, int64_t begin, int64_t end, bool stream) {
+  bool good = true;
   WithRowWriter(to, shared.row_bytes, stream, [&](auto writer) HWY_ATTR {
     const Lookup lookup = shared;  // A copy, which stores of bytes cannot alias.
     const int64_t fetch_end = lookup.ahead == 0 ? 0 : lookup.ids.count - lookup.ahead;
     // The processor's own prefetcher takes over within a long row.
     const int64_t fetch_bytes = std::min(writer.bytes, kLongRow);
+    const bool straddles = (reinterpret_cast<uintptr_t>(lookup.table) | writer.bytes) % kLine != 0;
+    const auto fetch = [&](int64_t i) HWY_ATTR __attribute__((always_inline)) {
+      const std::byte* next = lookup.Row(lookup.ids[i]);
+      for (int64_t at = 0; at < fetch_bytes; at += kLine) Prefetch(next, at);
+      if (straddles) Prefetch(next, fetch_bytes - 1);
+    };
+    // Any other range's first rows were fetched at the end of the range before it.
+    for (int64_t i = 1; begin == 0 && i < std::min(lookup.ahead, end); ++i) fetch(i);
     std::byte* row = to;
     for (int64_t i = begin, last = end; i < last; ++i, row += writer.bytes) {
-      if (i < fetch_end && lookup.ids[i + lookup.ahead] != lookup.padding) {
-        const std::byte* next = lookup.table + lookup.ids[i + lookup.ahead] * writer.bytes;
-        for (int64_t at = 0; at < fetch_bytes; at += kLine) hwy::Prefetch(next + at);
-        hwy::Prefetch(next + fetch_bytes - 1);
-      }
+      if (i < fetch_end) fetch(i + lookup.ahead);
       const int64_t id = lookup.ids[i];
-      if (HWY_UNLIKELY(id == lookup.padding)) {
+      if (HWY_LIKELY(lookup.IsRow(id))) {
+        writer.Copy(row, lookup.Row(id));
+      } else if (lookup.IsPadding(id)) {
         writer.Zero(row);
       } else {
-        writer.Copy(row, lookup.table + id * writer.bytes);
+        good = false;
+        return;
       }
     }
   });
+  return good;
 }
 
 void PadRows(std::byte* to, const Segments& shared, int64_t begin, int64_t end, int64_t row_bytes,
@@ -257,13 +251,12 @@ void PadRows(std::byte* to, const Segments& shared, int64_t begin, int64_t end, 
 
 const MoveLoops* Table() {
   static const MoveLoops kLoops = {.target = hwy::TargetName(HWY_TARGET),
-                                   .find_bad_id = FindBadId,
                                    .skip_good_offsets = SkipGoodOffsets,
                                    .copy = Copy,
                                    .zero = Zero,
                                    .copy_rows = CopyRows,
-                                   .gather_rows = GatherRows,
-                                   .pad_rows = PadRows};
+                                   .pad_rows = PadRows,
+                                   .gather_rows = GatherRows};
   return &kLoops;
 }
 

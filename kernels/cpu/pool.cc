@@ -18,19 +18,23 @@ namespace {
 // About what it costs to put a thread to sleep and wake it, so that waiting this long first at
 // most doubles the cost of a wait.
 constexpr std::chrono::microseconds kSpinTime(50);
+// A yield delays the answer by a microsecond, so the shortest waits do without.
+constexpr std::chrono::microseconds kBusyTime(5);
 
 // Yields as it waits, since the thread that it waits for may want this very core.
 template <typename Condition>
 bool SpinUntil(Condition condition) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  do {
-    for (int i = 0; i < 32; ++i) {
-      if (condition()) return true;
+  if (condition()) return true;
+  const auto start = std::chrono::steady_clock::now();
+  while (true) {
+    for (int i = 0; i < 16; ++i) {
       hwy::Pause();
+      if (condition()) return true;
     }
-    std::this_thread::yield();
-  } while (std::chrono::steady_clock::now() < deadline);
-  return condition();
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited >= kSpinTime) return false;
+    if (waited >= kBusyTime) std::this_thread::yield();
+  }
 }
 
 // One call of ParallelFor. Its pieces are dealt into lanes of neighbours: each thread starts on a

@@ -1,5 +1,6 @@
 // GatherRows and PadSegments: each row of the output is some bytes of the input, then zeros.
 #include <algorithm>
+#include <atomic>
 
 #include "kernels/cpu/indices.h"
 #include "kernels/cpu/kernels.h"
@@ -47,20 +48,21 @@ void WriteRows(
 }  // namespace
 
 std::optional<Fault> Run(const Context& context, const Step& step, const GatherRows& op) {
-  if (auto fault = CheckIds(context, step, op.padding)) return fault;
-  if (step.outputs[0].size() == 0 || context.stopped()) return std::nullopt;
+  if (step.outputs[0].size() == 0) return CheckIds(context, step, op.padding);
   const Lookup lookup = LookupOf(context, step, op.padding);
+  std::atomic<bool> bad_id = false;
   WriteRows(
       context, step.outputs[0],
       [&](int64_t row) {
         const int64_t id = lookup.ids[row];
-        if (id == lookup.padding) return Prefix();
-        return Prefix(lookup.table + id * lookup.row_bytes, lookup.row_bytes);
+        if (lookup.IsRow(id)) return Prefix(lookup.Row(id), lookup.row_bytes);
+        if (!lookup.IsPadding(id)) bad_id = true;
+        return Prefix();
       },
       [&](std::byte* to, int64_t begin, int64_t end, bool stream) {
-        BestMoveLoops().gather_rows(to, lookup, begin, end, stream);
+        if (!bad_id && !BestMoveLoops().gather_rows(to, lookup, begin, end, stream)) bad_id = true;
       });
-  return std::nullopt;
+  return bad_id ? CheckIds(context, step, op.padding) : std::nullopt;
 }
 
 std::optional<Fault> Run(const Context& context, const Step& step, const PadSegments& /*op*/) {

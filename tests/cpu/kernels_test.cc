@@ -55,7 +55,7 @@ void CheckCases(bool large, Tuning tuning) {
           SlotBytes alone = slots;
           absl::Status status = RunInBuffers(binding, slots, tuning, workers.get());
           EXPECT_EQ(RunInBuffers(binding, alone, tuning, nullptr), status) << kernel_case.name;
-          EXPECT_TRUE(SameBits(alone, slots)) << kernel_case.name;
+          EXPECT_TRUE(!status.ok() || SameBits(alone, slots)) << kernel_case.name;
           return status;
         });
     EXPECT_EQ(difference, absl::OkStatus());

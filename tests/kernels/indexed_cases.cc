@@ -256,6 +256,13 @@ void AddFaultCases(CaseTable& table) {
         Bags{.index = index, .width = 0, .fixed_length = 3, .id_edits = past});
     add("gather_reduce", "id,no_rows", Bags{.index = index, .reduction = kMax, .rows = 0});
 
+    add("gather_rows", "id,long_rows",
+        Lookup{.index = index, .width = 600, .count = 3, .id_edits = {{1, -1}}});
+    for (const int64_t at : {600, 3300}) {
+      add("gather_reduce", at == 600 ? "id,long_bag" : "id,longer_bag",
+          Bags{.index = index, .width = 2, .offsets = {0, 700, 3400}, .id_edits = {{at, 23}}});
+    }
+
     const std::array<std::pair<const char*, Edits>, 7> bad_offsets = {{
         {"first_offset", {{0, 1}}},
         {"negative_first_offset", {{0, -1}}},
