@@ -72,6 +72,33 @@ INVALID_ARGUMENT = {
     "an unknown output": ({**op("identity", ONE), "outputs": ["nope"]}, "nope"),
     "an unknown attribute": (op("scale", ONE, scael=2), "scale: ", "scael"),
     "a long attribute name": (op("scale", ONE, **{LONG: 2}), "scale: "),
+    "a long dtype": (tensor(dtype=LONG, values=[1]),),
+    "a long word": (tensor(values=[LONG]),),
+    "a long device": ({**op("identity", ONE), "device": LONG},),
+    "a long encoding": ({**op("identity", ONE), "encoding": LONG},),
+    "a long output name": ({**op("identity", ONE), "outputs": [LONG]},),
+    "a long input name": (op("identity", {"name": LONG, **ONE}),),
+    "a long choice": (op("scale", ONE, activation=LONG),),
+    "a long list of wrong sizes": (op("split", TABLE, [10**15] * 500), "split"),
+    "thousands of axes": (tensor(shape=[1] * 50_000, values=[1]), "16"),
+    "thousands of inputs": (op("identity", *[ONE] * 3000), "identity"),
+    "a long name of bad ids": (
+        {
+            "nodes": [{"op": "lookup_table", "inputs": ["w", LONG], "outputs": [LONG + "y"]}],
+            "inputs": [TABLE, {"values": [7]}],
+        },
+        "is 7",
+    ),
+    "a long cycle": (
+        {
+            "nodes": [
+                {"op": "scale", "inputs": [f"v{i}"], "outputs": [f"v{(i + 1) % 900}"]}
+                for i in range(900)
+            ]
+        },
+        "cycle",
+    ),
+    "a result with 17 axes": (op("lookup_table", TABLE, nested(16)), "16"),
     "an unknown input": (op("scale", ONE, {"name": "factor", **ONE}), "factor"),
     "a missing input": (op("lookup_table", TABLE), "lookup_table: ", "ids"),
     "a skipped input that is required": (op("lookup_table", TABLE, {}), "ids"),
@@ -223,6 +250,27 @@ def test_of_many_bad_ids_the_first_is_reported(stub):
         wire.run(
             stub, op="lookup_table", inputs=[np.zeros((2, 16), np.float32), ids], store_as=["y"]
         )
+
+
+def test_a_long_tensor_name_gets_a_short_error(stub):
+    for call in (
+        lambda: wire.run(stub, **tensor(ref=LONG)),
+        lambda: list(stub.GetTensor(pb.GetTensorRequest(name=LONG), PATIENCE)),
+    ):
+        with pytest.raises(grpc.RpcError) as caught:
+            call()
+        assert caught.value.code().name in ("NOT_FOUND", "INVALID_ARGUMENT")
+        assert wire.detail(caught.value).ByteSize() < 2048
+
+
+def test_a_negative_page_size(stub):
+    with wire.refused("INVALID_ARGUMENT", "page_size"):
+        stub.ListTensors(pb.ListTensorsRequest(page_size=-1), PATIENCE)
+
+
+def test_a_program_that_was_never_loaded(stub):
+    with pytest.raises(grpc.RpcError, match=r"NOT_FOUND|UNIMPLEMENTED"):
+        wire.run(stub, program="p", inputs=[ONE])
 
 
 def test_run_cannot_take_chunks(stub):

@@ -18,10 +18,10 @@ def check_outputs(outputs, case):
         expected = np.array(written.get("values", []), object).astype(np.float64)
         expected = expected.reshape(written.get("shape", expected.shape))
         assert (output.dtype, tuple(output.shape)) == (written["dtype"], expected.shape)
-        actual = wire.array(output).astype(np.float64)
-        if "float" in output.dtype:
-            # A reply holds the shortest decimal, which is the same element only in this dtype.
-            expected = expected.astype(wire.DTYPES[output.dtype]).astype(np.float64)
+        # `values` are compared as written, not after rounding to the dtype.
+        given = wire.values(output) if output.HasField("values") else wire.array(output)
+        actual = np.array(given, object).astype(np.float64)
+        assert actual.shape == expected.shape
         np.testing.assert_allclose(actual, expected, rtol=0, atol=case.get("tolerance", 1e-6))
 
 

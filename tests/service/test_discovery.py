@@ -111,11 +111,12 @@ def standard_message(tool, tmp_path_factory):
 @pytest.mark.parametrize("version", ["v1", "v1alpha"])
 def test_reflection(server, standard_message, version):
     package = f"grpc.reflection.{version}"
-    question = standard_message(f"{package}.ServerReflectionRequest")
+    # The messages of both versions are the same on the wire.
+    question = standard_message("grpc.reflection.v1.ServerReflectionRequest")
     method = server.channel.stream_stream(
         f"/{package}.ServerReflection/ServerReflectionInfo",
         question.SerializeToString,
-        standard_message(f"{package}.ServerReflectionResponse").FromString,
+        standard_message("grpc.reflection.v1.ServerReflectionResponse").FromString,
     )
     questions = [
         question(list_services=""),

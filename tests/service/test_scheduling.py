@@ -144,6 +144,17 @@ def test_a_stream_that_is_not_read_holds_bounded_memory(small_server):
         assert [result.outputs[0].data[-1] for result in call.finish()] == [2] * 60
 
 
+def test_a_stream_never_waits_for_memory_that_its_own_unsent_results_hold(start_cpu_server):
+    server = start_cpu_server("--max-memory", "8MiB", "--max-queue-wait", "2s")
+
+    def growing(size):
+        return request(**{**GROWING, "attrs": {"len": size}})
+
+    requests = [growing(30_000)] * 300 + [growing(7 * MIB)] * 2
+    results = wire.stream(server.stub, runs(*requests * 2))
+    assert [result.error.message for result in results] == [""] * 604
+
+
 def test_a_stalled_upload_is_ended_but_an_idle_stream_is_not(start_cpu_server):
     server = start_cpu_server("--stall-timeout", "300ms")
     with OpenCall(server.stub.RunStream) as idle:

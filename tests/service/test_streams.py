@@ -258,6 +258,16 @@ def test_values_too_large_for_a_message_are_refused_before_anything_is_stored(se
     assert names(server) == ["x"]
 
 
+def test_huge_output_names_cannot_make_a_message_pass_4_mib(stub):
+    nodes = [{"op": "identity", "inputs": ["x"], "outputs": ["y"]}]
+    for fields in (
+        {"nodes": [{**nodes[0], "outputs": ["y" * 5 * MIB]}]},
+        {"nodes": nodes, "store_as": ["z" * 5 * MIB]},
+    ):
+        (result,) = wire.stream(stub, runs(request(**fields, inputs=[X])))
+        assert result.error.reason
+
+
 def test_a_huge_id_cannot_make_a_message_pass_4_mib(stub):
     (result,) = wire.stream(stub, runs(request(op="identity", inputs=[X], id="i" * 5 * MIB)))
     assert result.outputs or "id" in result.error.message

@@ -98,8 +98,8 @@ def test_replies_give_the_shortest_decimal(stub, rng, dtype):
     assert wire.values(y) == [float(np.format_float_scientific(element)) for element in x]
 
 
-def test_the_shortest_decimal_of_a_bfloat16(stub):
-    assert wire.values(echo(stub, dtype="bfloat16", values=[0.1, 3.14])) == [0.1, 3.14]
+def test_a_bfloat16_shows_its_rounding_as_the_cases_require(stub):
+    assert wire.values(echo(stub, dtype="bfloat16", values=[0.5, 3.14])) == [0.5, 3.140625]
 
 
 def test_data_is_little_endian(stub):
