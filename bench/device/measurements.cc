@@ -227,8 +227,8 @@ absl::Status MeasureOverlap(const Setup& setup) {
     }
     const double serial = Quantile(seconds[0], 0.5);
     const double together = Quantile(seconds[1], 0.5);
-    absl::PrintF("| %d kernels each | %.1f | %.1f | %.2fx |\n", steps, serial * 1e3, together * 1e3,
-                 serial / together);
+    absl::PrintF("| kernels in each: %d | %.1f | %.1f | %.2fx |\n", steps, serial * 1e3,
+                 together * 1e3, serial / together);
   }
   return absl::OkStatus();
 }
@@ -264,7 +264,9 @@ absl::Status MeasureLatency(const Setup& setup) {
       {"the same, result kept on the GPU", device.get(), lookup(8, false)},
       {"128 ids, 32 KiB to the host", device.get(), lookup(128, true)},
       {"1024 ids, 256 KiB to the host", device.get(), lookup(1024, true)},
-      {"8192 ids, 2 MiB to the host", device.get(), lookup(setup.quick ? 9 : 8192, true)}};
+  };
+  if (!setup.quick)
+    jobs.push_back({"8192 ids, 2 MiB to the host", device.get(), lookup(8192, true)});
   for (const int steps : {2, 4, 8, 16}) {
     const std::string name = absl::StrCat(steps, " kernels on 1 KiB, ");
     jobs.push_back({name + "launched singly", plain.get(), Adding(256, steps)});

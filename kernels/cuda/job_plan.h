@@ -11,7 +11,7 @@
 namespace tensord::cuda {
 
 // A job with more steps, slots or copies than this is too long to start on the caller's thread.
-inline constexpr size_t kMostInlineCalls = 24;
+inline constexpr size_t kMostInlineCalls = 16;
 
 struct JobPlan {
   // An offset into the mailbox, the pinned block of the job's seat; or none.

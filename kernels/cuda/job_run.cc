@@ -66,6 +66,20 @@ absl::Status JobRun::Stopped() const {
   return job_.stopped() ? job_.cancellation->status() : context_.gpu.health();
 }
 
+// Precedes each launch and copy, to keep a long job only a little ahead of its lane. With the
+// driver's queue full the call would block, past the reach of cancellation and of the timeout.
+absl::Status JobRun::Pace() {
+  constexpr int kStride = 128;
+  if (++enqueued_ % kStride != 0) return absl::OkStatus();
+  const Marker earlier = std::exchange(pace_, context_.gpu.Mark(seat_->lane));
+  return earlier != nullptr ? context_.gpu.Await(earlier) : context_.gpu.health();
+}
+
+absl::Status JobRun::Copy(std::byte* to, const std::byte* from, size_t bytes) {
+  TD_RETURN_IF_ERROR(Pace());
+  return context_.gpu.Copy(seat_->lane, to, from, bytes);
+}
+
 // However it goes, the job ends behind a marker: what was enqueued may still use its memory.
 void JobRun::Begin(bool may_wait) {
   Gpu& gpu = context_.gpu;
@@ -141,7 +155,6 @@ absl::Status JobRun::Allocate() {
 }
 
 absl::Status JobRun::Upload() {
-  Gpu& gpu = context_.gpu;
   absl::Status status;
   bool staged = false;
   for (int i = 0; status.ok() && i < job_.binding->num_inputs; ++i) {
@@ -152,16 +165,16 @@ absl::Status JobRun::Upload() {
     if (use.mail != kNoMail) {
       std::byte* mail = seat_->mailbox + use.mail;
       std::memcpy(mail, from, bytes);
-      if (use.place == Place::kOwn) status = gpu.Copy(seat_->lane, slots_[i].data, mail, bytes);
+      if (use.place == Place::kOwn) status = Copy(slots_[i].data, mail, bytes);
     } else if (IsPinned(*job_.inputs[i].buffer)) {
-      status = gpu.Copy(seat_->lane, slots_[i].data, from, bytes);
+      status = Copy(slots_[i].data, from, bytes);
     } else {
       staged = true;
       status = context_.staging.Upload(slots_[i].data, from, bytes, job_.cancellation);
     }
     if (status.ok()) context_.uploaded_bytes.fetch_add(bytes, std::memory_order_relaxed);
   }
-  if (staged) gpu.Order(kUploadLane, seat_->lane);
+  if (staged) context_.gpu.Order(kUploadLane, seat_->lane);
   return status;
 }
 
@@ -179,6 +192,7 @@ absl::Status JobRun::Compute() {
 
   absl::Status status;
   const auto launch = [&](const KernelLaunch& kernel) {
+    if (status.ok()) status = Pace();
     if (status.ok()) status = gpu.Check(gpu.runtime().Launch(kernel, stream));
   };
   LaunchList& listed = seat_->launches;
@@ -224,8 +238,7 @@ absl::Status JobRun::Download() {
     if (plan_.slots[range.slot].place == Place::kMapped) continue;
     if (range.mail == kNoMail && !IsPinned(*downloads_[i])) continue;
     std::byte* to = range.mail != kNoMail ? seat_->mailbox + range.mail : downloads_[i]->data();
-    TD_RETURN_IF_ERROR(
-        context_.gpu.Copy(seat_->lane, to, slots_[range.slot].data + range.begin, range.bytes));
+    TD_RETURN_IF_ERROR(Copy(to, slots_[range.slot].data + range.begin, range.bytes));
   }
   return absl::OkStatus();
 }

@@ -68,6 +68,8 @@ class JobRun {
   absl::Status Upload();
   absl::Status Compute();
   absl::Status Download();
+  absl::Status Copy(std::byte* to, const std::byte* from, size_t bytes);
+  absl::Status Pace();
 
   void OnPassed();
   void ReadFaultKey();
@@ -82,6 +84,8 @@ class JobRun {
   const JobPlan plan_;
   Seat* seat_ = nullptr;
   absl::Status status_;
+  int enqueued_ = 0;
+  Marker pace_;
 
   absl::InlinedVector<Memory, 6> slots_;
   BufferPtr scratch_;

@@ -22,7 +22,7 @@ struct Tuning {
   absl::Duration idle_time = absl::Seconds(5);
 
   // A quick job is one whose cost is latency. Its host operands fit its seat's mailbox.
-  int quick_seats = 32;
+  int quick_seats = 24;
   size_t quick_mailbox_bytes = size_t{64} << 10;
   size_t quick_work_bytes = size_t{512} << 10;
   // Kernels of a quick job read host inputs up to this size across the bus, with no copy.

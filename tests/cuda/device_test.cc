@@ -266,6 +266,22 @@ TEST_F(CudaDevice, CancellingStopsAnUploadHalfway) {
   EXPECT_OK(CheckDrained(device));
 }
 
+TEST_F(CudaDevice, ALongJobStaysCloseToItsStreamSoThatItCanBeCancelled) {
+  Accelerator& device = Open();
+  const int before = runtime->counts().launches;
+  Cancellation cancellation;
+  Job job = AddJob(HostTensor(Ints(kMapped)), 5000);
+  job.cancellation = &cancellation;
+  runtime->SetPaused(true);
+  std::future<JobResult> run = Start(device, std::move(job));
+  while (runtime->counts().launches - before < 250) absl::SleepFor(absl::Milliseconds(1));
+  EXPECT_FALSE(Ready(run));
+  cancellation.Cancel();
+  runtime->SetPaused(false);
+  EXPECT_TRUE(absl::IsCancelled(run.get().status));
+  EXPECT_LE(runtime->counts().launches - before, 256);
+}
+
 TEST_F(CudaDevice, WriteGathersSmallPiecesAndSendsThemBeforeTheEnd) {
   Accelerator& device = Open();
   const Ints values = SeededInts(kMailed, 1);
