@@ -4,7 +4,8 @@
 namespace tensord::cuda {
 
 absl::StatusOr<std::vector<std::unique_ptr<Accelerator>>> OpenDevices(const Options& /*options*/) {
-  return absl::FailedPreconditionError("this build has no CUDA back end: nvcc was not found or not used");
+  return absl::FailedPreconditionError(
+      "this build has no CUDA back end: nvcc was not found or not used");
 }
 
 const KernelTable* Kernels() { return nullptr; }

@@ -61,7 +61,7 @@ absl::Status Staging::Upload(std::byte* to, const std::byte* from, size_t bytes,
 absl::Status Staging::Relay(std::byte* to, Gpu& source, const std::byte* from, size_t bytes) {
   return ForEachPiece(bytes, nullptr, [&](Chunk& chunk, size_t offset, size_t size) {
     TD_RETURN_IF_ERROR(source.health());
-    const absl::Status fetched = Fetch(source, chunk.data, from + offset, size);
+    absl::Status fetched = Fetch(source, chunk.data, from + offset, size);
     if (fetched.ok()) return Send(chunk, to + offset, size);
     // A hung source may write to the chunk at any later time, under another client's data.
     if (source.lost()) gpu_.Check(absl::DataLossError(fetched.message())).IgnoreError();
