@@ -1,6 +1,7 @@
 #include "tests/emulation/grid.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <memory>
 #include <numeric>
@@ -95,7 +96,10 @@ class Grid {
     self.offer = offer;
     self.source_lane = source_lane;
     const uint32_t warp = place.thread.x - lane;
-    if (AllArrived(warp, self)) {
+    uint32_t& waiting = at_shuffle_[warp / kWarpSize];
+    waiting |= 1U << lane;
+    if ((waiting & mask) == mask && AllAgree(warp, self)) {
+      waiting &= ~mask;
       for (uint32_t lanes = mask; lanes != 0; lanes &= lanes - 1) {
         const uint32_t other = warp + std::countr_zero(lanes);
         Release(other, threads_[warp + threads_[other].source_lane].offer);
@@ -155,15 +159,10 @@ class Grid {
     ready_.push_back(index);
   }
 
-  bool AllArrived(uint32_t warp, const Thread& self) const {
+  bool AllAgree(uint32_t warp, const Thread& self) const {
     for (uint32_t lanes = self.mask; lanes != 0; lanes &= lanes - 1) {
-      const uint32_t index = warp + std::countr_zero(lanes);
-      if (index >= launch_.block) return false;
-      const Thread& other = threads_[index];
-      if (other.state != State::kAtShuffle || other.mask != self.mask ||
-          !SameSite(other.site, self.site)) {
-        return false;
-      }
+      const Thread& other = threads_[warp + std::countr_zero(lanes)];
+      if (other.mask != self.mask || !SameSite(other.site, self.site)) return false;
     }
     return true;
   }
@@ -178,8 +177,9 @@ class Grid {
       if (idle.empty()) idle.push_back(std::make_unique<Fiber>());
       thread.fiber = std::move(idle.back());
       idle.pop_back();
-      thread.fiber->Start(std::bit_cast<void (*)(const void*)>(launch_.function),
-                          launch_.parameters);
+      thread.fiber->Start(
+          reinterpret_cast<void (*)(const void*)>(const_cast<void*>(launch_.function)),
+          launch_.parameters);
     }
     if (!thread.fiber->finished()) return;
     thread.state = State::kDone;
@@ -210,6 +210,7 @@ class Grid {
   std::vector<uint32_t> ready_;
   // Each is an allocation of its own, so that AddressSanitizer guards its ends.
   std::vector<std::pair<const void*, std::vector<std::byte>>> shared_;
+  std::array<uint32_t, kMaxBlock / kWarpSize> at_shuffle_ = {};  // For each warp, which lanes.
   uint32_t at_barrier_ = 0;
   Site barrier_site_;
   bool any_vote_ = false;

@@ -44,6 +44,13 @@ class KernelsTest : public ::testing::Test {
 TEST_F(KernelsTest, PassTheTableOfCases) {
   ASSERT_FALSE(KernelCases().empty());
   for (const KernelCase& kernel_case : KernelCases()) {
+#ifdef __SANITIZE_ADDRESS__
+    // Tens of millions of switches between fibers: these run in the build without a sanitizer.
+    if (absl::StrContains(kernel_case.name, "one_vast_bag") ||
+        absl::StrContains(kernel_case.name, "a_million_empty_bags")) {
+      continue;
+    }
+#endif
     // With few blocks the kernels loop, and a large case starts far fewer fibers.
     const uint32_t most_blocks = kernel_case.large ? 3 : kAnyGrid;
     EXPECT_EQ(CheckCase(kernel_case, StepsOn(*gpu, most_blocks)), absl::OkStatus())

@@ -1,6 +1,6 @@
 // The arithmetic and the bags of GatherReduce, which its two kernels share.
-#ifndef TENSORD_KERNELS_CUDA_KERNELS_BAGS_CUH_
-#define TENSORD_KERNELS_CUDA_KERNELS_BAGS_CUH_
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_BAGS_H_
+#define TENSORD_KERNELS_CUDA_KERNELS_BAGS_H_
 
 #include <cmath>
 
@@ -37,7 +37,7 @@ TENSORD_DEVICE A MultiplyAdd(A a, A b, A sum) {
 template <typename A>
 TENSORD_DEVICE A Greatest(A best, A x) {
   if constexpr (kIsFloat<A>) {
-    return x > best || x != x ? x : best;
+    return x > best || std::isnan(x) ? x : best;
   } else {
     return x > best ? x : best;
   }
@@ -61,4 +61,4 @@ TENSORD_DEVICE Range BagIds(const GatherReduceParameters& p, int64_t bag) {
 
 }  // namespace tensord::cuda
 
-#endif  // TENSORD_KERNELS_CUDA_KERNELS_BAGS_CUH_
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_BAGS_H_

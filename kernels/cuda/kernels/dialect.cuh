@@ -1,7 +1,7 @@
 // What kernels use beyond CUDA's built-ins. The tests give these names, and the built-ins, another
 // meaning, so that a host compiler can build the same sources.
-#ifndef TENSORD_KERNELS_CUDA_KERNELS_DIALECT_CUH_
-#define TENSORD_KERNELS_CUDA_KERNELS_DIALECT_CUH_
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_DIALECT_H_
+#define TENSORD_KERNELS_CUDA_KERNELS_DIALECT_H_
 
 #include <cstdint>
 #include <type_traits>
@@ -75,4 +75,4 @@ const void* Entry() {
 }  // namespace tensord::cuda
 
 #endif  // __CUDACC__
-#endif  // TENSORD_KERNELS_CUDA_KERNELS_DIALECT_CUH_
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_DIALECT_H_

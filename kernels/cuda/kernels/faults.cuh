@@ -1,6 +1,6 @@
 // Reading a client's ids and offsets, and reporting the bad ones.
-#ifndef TENSORD_KERNELS_CUDA_KERNELS_FAULTS_CUH_
-#define TENSORD_KERNELS_CUDA_KERNELS_FAULTS_CUH_
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_FAULTS_H_
+#define TENSORD_KERNELS_CUDA_KERNELS_FAULTS_H_
 
 #include "kernels/cuda/kernels/tiles.cuh"
 
@@ -104,4 +104,4 @@ TENSORD_DEVICE Range Segment(int64_t begin, int64_t end, int64_t total) {
 
 }  // namespace tensord::cuda
 
-#endif  // TENSORD_KERNELS_CUDA_KERNELS_FAULTS_CUH_
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_FAULTS_H_

@@ -87,7 +87,8 @@ const void* PadSegmentsKernel(size_t element_bytes, size_t word_bytes) {
   return VisitWord(element_bytes, [&]<typename Element>(Element) {
     return VisitWord(word_bytes, []<typename W>(W) -> const void* {
       if constexpr (sizeof(Element) <= sizeof(W) && sizeof(Element) <= 8) {
-        return Entry<Pad<Element, sizeof(W) / sizeof(Element)>>();
+        constexpr size_t kElementBytes = sizeof(Element);
+        return Entry<Pad<Element, sizeof(W) / kElementBytes>>();
       } else {
         return nullptr;
       }

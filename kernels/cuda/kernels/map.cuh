@@ -1,6 +1,6 @@
 // The element-wise kernel.
-#ifndef TENSORD_KERNELS_CUDA_KERNELS_MAP_CUH_
-#define TENSORD_KERNELS_CUDA_KERNELS_MAP_CUH_
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_MAP_H_
+#define TENSORD_KERNELS_CUDA_KERNELS_MAP_H_
 
 #include "kernels/cuda/kernels/faults.cuh"
 
@@ -61,4 +61,4 @@ __global__ void __launch_bounds__(kBlock) Map(const __grid_constant__ MapParamet
 
 }  // namespace tensord::cuda
 
-#endif  // TENSORD_KERNELS_CUDA_KERNELS_MAP_CUH_
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_MAP_H_

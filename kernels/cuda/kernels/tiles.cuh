@@ -1,6 +1,6 @@
 // Words, packs, and the arithmetic that places a thread in rows of any width.
-#ifndef TENSORD_KERNELS_CUDA_KERNELS_TILES_CUH_
-#define TENSORD_KERNELS_CUDA_KERNELS_TILES_CUH_
+#ifndef TENSORD_KERNELS_CUDA_KERNELS_TILES_H_
+#define TENSORD_KERNELS_CUDA_KERNELS_TILES_H_
 
 #include "kernels/cuda/kernels/dialect.cuh"
 #include "kernels/cuda/kernels/parameters.h"
@@ -94,4 +94,4 @@ class Tile {
 
 }  // namespace tensord::cuda
 
-#endif  // TENSORD_KERNELS_CUDA_KERNELS_TILES_CUH_
+#endif  // TENSORD_KERNELS_CUDA_KERNELS_TILES_H_
