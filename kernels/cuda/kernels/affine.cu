@@ -10,6 +10,7 @@ template <typename T, Form kForm>
 struct AffineOp {
   using In = T;
   using Out = T;
+  static constexpr int kMinBlocks = kForm == Form::kWide ? 1 : 0;
 
   static TENSORD_DEVICE T Apply(const MapParameters& p, T x) {
     Affine op = p.affine;

@@ -7,6 +7,7 @@ template <typename From, typename To>
 struct ConvertOp {
   using In = From;
   using Out = To;
+  static constexpr int kMinBlocks = 0;
 
   static TENSORD_DEVICE To Apply(const MapParameters&, From x) { return ConvertElement<To>(x); }
 };

@@ -7,8 +7,11 @@
 namespace tensord::cuda {
 
 // out[i] = Op::Apply(p, in[i]), from Op::In to Op::Out. `out` may be `in`.
+// With a kMinBlocks of 0 the compiler aims at more blocks, and may spill to get them; 1 forbids
+// that.
 template <typename Op>
-__global__ void __launch_bounds__(kBlock) Map(const __grid_constant__ MapParameters p) {
+__global__ void __launch_bounds__(kBlock, Op::kMinBlocks)
+    Map(const __grid_constant__ MapParameters p) {
   using In = typename Op::In;
   using Out = typename Op::Out;
   constexpr int kLanes = MapLanes(sizeof(In), sizeof(Out));
