@@ -181,8 +181,7 @@ TEST(AffineElementTest, LetsNanThroughEveryActivation) {
 // With factors and biases in 256ths, and a slope of 1/4, the exact result is a ratio of integers.
 template <typename T>
 void CheckAgainstInt128() {
-  std::mt19937_64 random(sizeof(T) +
-                         std::is_signed_v<T>);  // NOLINT(bugprone-random-generator-seed)
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   const auto around_zero = [&](int bits) { return static_cast<int64_t>(random()) >> (64 - bits); };
   for (int i = 0; i < 100000; ++i) {
     // Large enough to leave float64's range of integers, in which the result is float64's.
