@@ -83,7 +83,8 @@ std::vector<std::string> Preview(const Tensor& tensor) {
   const int64_t width = tensor.shape.back();
   const Dims outer = Dims(tensor.shape).first(tensor.shape.size() - 1);
   return Elide(tensor.size() / width, [&](int64_t row) {
-    const auto items = Elide(width, [&](int64_t i) { return ElementText(tensor, row * width + i); });
+    const auto items =
+        Elide(width, [&](int64_t i) { return ElementText(tensor, row * width + i); });
     return absl::StrCat(outer.size() > 1 ? FormatPosition(outer, row) + ": " : "", "[",
                         absl::StrJoin(items, ", "), "]");
   });

@@ -14,7 +14,8 @@ using Source = TensorHeader::Source;
 // The shape that the first item at each level gives; ForEachScalar holds the others to it.
 absl::StatusOr<Shape> Nesting(const Value& root, std::string_view name) {
   Shape shape;
-  for (const Value* value = &root; value->has_list_value(); value = &value->list_value().values(0)) {
+  for (const Value* value = &root; value->has_list_value();
+       value = &value->list_value().values(0)) {
     if (shape.size() == kMaxRank) return Invalid(name, " is nested more than ", kMaxRank, " deep");
     shape.push_back(value->list_value().values_size());
     if (shape.back() == 0) break;
@@ -52,7 +53,8 @@ class ScalarWalk {
       case Value::kNumberValue: return visit_(Scalar(value.number_value()));
       case Value::kBoolValue: return visit_(Scalar(value.bool_value()));
       case Value::kStringValue: return visit_(Scalar(std::string_view(value.string_value())));
-      case Value::kListValue: return Invalid("is a list, but the first at its level is not: the lists are ragged");
+      case Value::kListValue:
+        return Invalid("is a list, but the first at its level is not: the lists are ragged");
       case Value::kStructValue: return Invalid("is an object, but a number or a list is needed");
       default: return Invalid("is null, but a number is needed (\"NaN\" stands for not a number)");
     }
@@ -144,7 +146,8 @@ absl::Status ReadNode(v1::Node& message, GraphNode& node, InputMessages& inputs)
                    ", but no operator of this server takes a graph");
   }
   for (const auto& [name, tensor] : message.tensors()) {
-    if (tensor.chunked()) return Invalid("tensors[", Quote(name), "] is chunked, but only inputs can be");
+    if (tensor.chunked())
+      return Invalid("tensors[", Quote(name), "] is chunked, but only inputs can be");
     node.tensors.emplace_back(name, 0);
   }
   std::ranges::sort(node.tensors);

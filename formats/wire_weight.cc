@@ -29,9 +29,8 @@ class Scale {
  private:
   bool WeighField(const Descriptor& type, uint32_t tag) {
     const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
-    const bool delimited =
-        field != nullptr &&
-        WireFormatLite::GetTagWireType(tag) == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
+    const bool delimited = field != nullptr && WireFormatLite::GetTagWireType(tag) ==
+                                                   WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
     if (delimited && field->message_type() != nullptr) return WeighPart(*field->message_type());
     const int start = input_.CurrentPosition();
     if (!WireFormatLite::SkipField(&input_, tag)) return false;

@@ -68,7 +68,7 @@ else
   check "ruff format" "$python" "$tools/ruff" format --quiet --diff
 fi
 check "ruff check" "$python" "$tools/ruff" check --quiet
-check shellcheck '(\.sh|^dev|^\.ci/run)$' "$tools/shellcheck" --external-sources
+check shellcheck '(\.sh|^dev|^scripts/gpu-check|^\.ci/run)$' "$tools/shellcheck" --external-sources
 check buf '(\.proto|^buf\.yaml)$' buf_lint
 # Generated modules have their types in a stub beside them.
 files=("${files[@]/%_pb2.py/_pb2.pyi}")

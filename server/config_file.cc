@@ -56,7 +56,8 @@ absl::StatusOr<std::map<std::string, std::string>> ReadConfigFile(
     }
     const std::optional<std::string> text = AsText(node);
     if (!text) return Invalid(at(key.source()), name, " must be a string, a number or a list");
-    if (!values.emplace(name, *text).second) return Invalid(at(key.source()), name, " is set twice");
+    if (!values.emplace(name, *text).second)
+      return Invalid(at(key.source()), name, " is set twice");
   }
   return values;
 }

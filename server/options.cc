@@ -120,7 +120,8 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
       {"Resources", "devices", "auto", devices,
        "auto: every GPU there is. cpu: none. cuda, or cuda:0,cuda:1: all or these, or refuse to "
        "start. The CPU always serves too."},
-      {"Resources", "max-memory", "auto", Size(o.max_memory, kMiB, kHuge, AvailableMemory() / 4 * 3),
+      {"Resources", "max-memory", "auto",
+       Size(o.max_memory, kMiB, kHuge, AvailableMemory() / 4 * 3),
        "Host memory for resident tensors and runs, as 512MiB or 8G. auto: three quarters of the "
        "machine's or the cgroup's."},
       {"Resources", "max-gpu-memory", "auto", Size(o.max_gpu_memory, kKiB, kHuge, 0),
@@ -193,7 +194,8 @@ absl::Status Apply(const std::vector<Flag>& flags, const CLI::App& app) {
       source = absl::StrCat(path.value_or(""), ": ", flag.name);
     }
     if (!flag.reader.parse(text.value_or(flag.default_text))) {
-      return Invalid(source, " is ", Quote(text.value_or("")), ", but must be ", flag.reader.wanted);
+      return Invalid(source, " is ", Quote(text.value_or("")), ", but must be ",
+                     flag.reader.wanted);
     }
   }
   return absl::OkStatus();

@@ -23,7 +23,8 @@ std::optional<uint64_t> ParseSize(std::string_view text) {
   if (!unit.empty() && unit != "b") {
     const size_t power = std::string_view("kmgt").find(unit[0]);
     const std::string rest = unit.substr(1);
-    if (power == std::string::npos || !(rest.empty() || rest == "i" || rest == "ib" || rest == "b")) {
+    if (power == std::string::npos ||
+        !(rest.empty() || rest == "i" || rest == "ib" || rest == "b")) {
       return std::nullopt;
     }
     number *= std::pow(rest == "b" ? 1000 : 1024, power + 1);
@@ -49,7 +50,8 @@ uint64_t AvailableMemory() {
     if (fields.size() != 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
     const std::filesystem::path root = std::filesystem::path("/sys/fs/cgroup") / fields[1];
     const char* file = fields[1].empty() ? "memory.max" : "memory.limit_in_bytes";
-    for (auto group = std::filesystem::path(fields[2]).relative_path();; group = group.parent_path()) {
+    for (auto group = std::filesystem::path(fields[2]).relative_path();;
+         group = group.parent_path()) {
       uint64_t limit = 0;
       if (std::ifstream(root / group / file) >> limit) bytes = std::min(bytes, limit);
       if (group.empty()) break;

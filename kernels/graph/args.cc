@@ -103,8 +103,8 @@ absl::StatusOr<int> ResolveAxis(std::string_view what, int64_t axis, const View&
   const int rank = x.rank();
   if (rank == 0) return Invalid(what, " is ", axis, ", but x is a scalar and has no axes");
   if (axis < -rank || axis >= rank) {
-    return Invalid(what, " is ", axis, ", but x has shape ", FormatDims(x.shape), " (valid: ",
-                   -rank, " to ", rank - 1, ")");
+    return Invalid(what, " is ", axis, ", but x has shape ", FormatDims(x.shape),
+                   " (valid: ", -rank, " to ", rank - 1, ")");
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }

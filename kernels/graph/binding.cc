@@ -27,11 +27,10 @@ std::string WhyOffsetIsBad(const Step& step, const Fault& fault) {
                         ", and entries must never fall");
   }
   const int64_t total = step.inputs[fault.input - 1].size();
-  return absl::StrCat(step.labels[fault.input - 1].name, " has ", total,
-                      total == 1 ? " element" : " elements",
-                      huge || fault.value > total
-                          ? absl::StrCat(" (valid: ", fault.previous, " to ", total, ")")
-                          : ", and the last entry must equal that");
+  return absl::StrCat(
+      step.labels[fault.input - 1].name, " has ", total, total == 1 ? " element" : " elements",
+      huge || fault.value > total ? absl::StrCat(" (valid: ", fault.previous, " to ", total, ")")
+                                  : ", and the last entry must equal that");
 }
 
 }  // namespace
@@ -41,12 +40,11 @@ absl::Status DescribeFault(const Binding& binding, const Fault& fault) {
   const OperandLabel& label = step.labels[fault.input];
   const bool is_id =
       !std::holds_alternative<PadSegments>(step.primitive) && fault.input == GatherRows::kIds;
-  return MakeError(absl::StatusCode::kInvalidArgument,
-                   is_id ? "INDEX_OUT_OF_RANGE" : "BAD_OFFSETS", label.name,
-                   absl::StrCat(step.origin, ": ", label.name,
-                                FormatPosition(label.shape, fault.position), " is ",
-                                Show(label, fault.value), ", but ",
-                                is_id ? WhyIdIsBad(step) : WhyOffsetIsBad(step, fault)));
+  return MakeError(
+      absl::StatusCode::kInvalidArgument, is_id ? "INDEX_OUT_OF_RANGE" : "BAD_OFFSETS", label.name,
+      absl::StrCat(step.origin, ": ", label.name, FormatPosition(label.shape, fault.position),
+                   " is ", Show(label, fault.value), ", but ",
+                   is_id ? WhyIdIsBad(step) : WhyOffsetIsBad(step, fault)));
 }
 
 }  // namespace tensord

@@ -84,7 +84,8 @@ absl::Status Builder::AddIndex(Step& step, const Named& index) {
   AddFlat(step, index);
   View& view = step.inputs.back();
   if (view.dtype == DType::kUInt64) view.dtype = DType::kInt64;
-  TD_ASSIGN_OR_RETURN(view, Convert(view, view.dtype == DType::kInt32 ? view.dtype : DType::kInt64));
+  TD_ASSIGN_OR_RETURN(view,
+                      Convert(view, view.dtype == DType::kInt32 ? view.dtype : DType::kInt64));
   return absl::OkStatus();
 }
 

@@ -36,7 +36,8 @@ class Planner {
     }
     for (View& view : binding_.outputs) view.slot = Place(view.slot);
     for (size_t slot = binding_.num_inputs; slot < binding_.slots.size(); ++slot) {
-      binding_.allocated_bytes = SaturatingAdd(binding_.allocated_bytes, binding_.slots[slot].bytes);
+      binding_.allocated_bytes =
+          SaturatingAdd(binding_.allocated_bytes, binding_.slots[slot].bytes);
     }
   }
 

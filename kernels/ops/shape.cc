@@ -108,7 +108,8 @@ absl::StatusOr<Views> Split(Builder& /*b*/, const Args& args) {
 }  // namespace
 
 void AddShapeOps(Registry& ops) {
-  ops.Add("identity", "Gives x as it is: a way to read, copy or rename a resident tensor.", Identity)
+  ops.Add("identity", "Gives x as it is: a way to read, copy or rename a resident tensor.",
+          Identity)
       .Input("x", kAnyType, "The tensor.")
       .AlsoCalled({"data", "input"})
       .Example(R"({"inputs": [{"values": [1, 2, 3]}]})");

@@ -38,10 +38,10 @@ absl::StatusOr<Views> Lower(const Plan& plan, const PlanNode& node, absl::Span<c
 
 absl::Status CheckHostInput(const Plan& plan, const Tensor& value) {
   if (value.size() <= plan.limits.max_outputs) return absl::OkStatus();
-  return LimitExceeded("max-outputs",
-                       absl::StrCat(plan.op, ": an input that gives axes, sizes or a factor has ",
-                                    value.size(), " elements, and the limit is ",
-                                    plan.limits.max_outputs));
+  return LimitExceeded(
+      "max-outputs",
+      absl::StrCat(plan.op, ": an input that gives axes, sizes or a factor has ", value.size(),
+                   " elements, and the limit is ", plan.limits.max_outputs));
 }
 
 absl::StatusOr<Binding> Bind(const Plan& plan, size_t segment, absl::Span<const Tensor> values) {

@@ -16,8 +16,7 @@ constexpr int kNone = PlanNode::kNone;
 // Gives each parameter of one node its value or setting.
 class NodeResolver {
  public:
-  NodeResolver(Plan& plan, PlanNode& node)
-      : plan_(plan), node_(node), given_(parameters().size()) {
+  NodeResolver(Plan& plan, PlanNode& node) : plan_(plan), node_(node), given_(parameters().size()) {
     node.operands.assign(parameters().size(), kNone);
     node.settings.resize(parameters().size());
   }
@@ -163,7 +162,8 @@ class Compiler {
         index < plan_.limits.max_outputs) {
       return index;
     }
-    return Invalid("there is no output ", Quote(name), "; its outputs are \"y0\", \"y1\" and so on");
+    return Invalid("there is no output ", Quote(name),
+                   "; its outputs are \"y0\", \"y1\" and so on");
   }
 
   absl::Status NameResults(size_t index) {

@@ -48,7 +48,8 @@ Task<absl::StatusOr<Tensor>> Fetch(const Tensor& tensor, Reservation& reservatio
   TD_CO_RETURN_IF_ERROR(reservation.Ensure(tensor.bytes()));
   Tensor copy{.dtype = tensor.dtype, .shape = tensor.shape};
   const auto download = [&](Device::BufferDone done) {
-    tensor.buffer->device()->Download(tensor.buffer, tensor.offset, tensor.bytes(), std::move(done));
+    tensor.buffer->device()->Download(tensor.buffer, tensor.offset, tensor.bytes(),
+                                      std::move(done));
   };
   TD_CO_ASSIGN_OR_RETURN(copy.buffer, co_await Await<absl::StatusOr<BufferPtr>>(download));
   copy.buffer->set_charge(reservation.Split(tensor.bytes()));

@@ -86,8 +86,8 @@ size_t Cost(const Plan& plan, size_t key_size) {
 }
 
 size_t Cost(const Binding& binding) {
-  size_t cost = sizeof(Binding) + binding.slots.size() * sizeof(Slot) +
-                binding.outputs.size() * sizeof(View);
+  size_t cost =
+      sizeof(Binding) + binding.slots.size() * sizeof(Slot) + binding.outputs.size() * sizeof(View);
   for (const Step& step : binding.steps) {
     cost += sizeof(Step) + (step.inputs.size() + step.outputs.size()) * sizeof(View) +
             step.labels.size() * sizeof(OperandLabel);

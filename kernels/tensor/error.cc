@@ -89,7 +89,8 @@ std::string Suggest(std::string_view wanted, absl::Span<const std::string_view> 
   for (const std::string_view candidate : candidates) {
     if (candidate.size() > 80) continue;
     size_t distance = EditDistance(wanted, candidate);
-    if (wanted.size() >= 4 && candidate.starts_with(wanted)) distance = std::min(distance, tolerance);
+    if (wanted.size() >= 4 && candidate.starts_with(wanted))
+      distance = std::min(distance, tolerance);
     if (distance <= tolerance && distance < std::max(wanted.size(), candidate.size())) {
       near.emplace_back(distance, candidate);
     }

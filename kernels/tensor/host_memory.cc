@@ -30,8 +30,8 @@ struct Block {
 };
 
 Block Map(size_t size) {
-  void* raw = mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-                   -1, 0);
+  void* raw =
+      mmap(nullptr, size + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (raw == MAP_FAILED) return {};
   const auto address = reinterpret_cast<uintptr_t>(raw);
   const size_t head = RoundUp(address, kHugePage) - address;

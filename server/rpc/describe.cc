@@ -33,7 +33,8 @@ absl::Status WriteKernels(const Service& service, v1::OpInfo& info) {
   Values values = NewValues(plan);
   for (size_t i = 0; i < inputs.size(); ++i) {
     TD_ASSIGN_OR_RETURN(const TensorHeader header, ReadHeader(*inputs[i]));
-    values[i].dtype = header.dtype.value_or(DefaultDType(plan.inputs[i].wanted_dtype, header.all_bool));
+    values[i].dtype =
+        header.dtype.value_or(DefaultDType(plan.inputs[i].wanted_dtype, header.all_bool));
     values[i].shape = header.shape;
     TD_ASSIGN_OR_RETURN(values[i].buffer, AllocateHost(values[i].bytes()));
     TD_RETURN_IF_ERROR(ReadElements(*inputs[i], values[i]));

@@ -2,47 +2,15 @@
 
 #include "formats/status_details.h"
 #include "grpc/grpc.h"
+#include "server/rpc/byte_buffer.h"
 
 namespace tensord {
 namespace {
 
-// Pieces shorter than this are copied, and longer ones shared.
-constexpr size_t kCheaperToCopy = 512;
-
-absl::Cord ToCord(grpc::ByteBuffer& buffer) {
-  std::vector<grpc::Slice> slices;
-  (void)buffer.Dump(&slices);
-  buffer.Clear();
-  absl::Cord cord;
-  for (grpc::Slice& slice : slices) {
-    const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()), slice.size());
-    if (bytes.size() < kCheaperToCopy) {
-      cord.Append(bytes);
-    } else {
-      cord.Append(absl::MakeCordFromExternal(bytes, [kept = std::move(slice)] {}));
-    }
-  }
-  return cord;
-}
-
-grpc::ByteBuffer ToByteBuffer(const absl::Cord& cord) {
-  absl::InlinedVector<grpc::Slice, 2> slices;
-  for (const std::string_view bytes : cord.Chunks()) {
-    if (bytes.size() < kCheaperToCopy) {
-      slices.emplace_back(bytes.data(), bytes.size());
-    } else {
-      // A copy of a cord shares its pieces.
-      slices.emplace_back(
-          const_cast<char*>(bytes.data()), bytes.size(),
-          [](void* kept) { delete static_cast<absl::Cord*>(kept); }, new absl::Cord(cord));
-    }
-  }
-  return {slices.data(), slices.size()};
-}
-
 absl::Time Deadline(const grpc::ServerContextBase& context) {
   const auto deadline = context.deadline();
-  return deadline == decltype(deadline)::max() ? absl::InfiniteFuture() : absl::FromChrono(deadline);
+  return deadline == decltype(deadline)::max() ? absl::InfiniteFuture()
+                                               : absl::FromChrono(deadline);
 }
 
 absl::Status Stalled(std::string_view what, absl::Duration timeout) {
@@ -151,7 +119,8 @@ void GrpcCall::Advance() {
   std::optional<absl::Cord> message;
   if (!broken_ && next_ < queue_.size()) message = std::exchange(queue_[next_++], {});
   if (broken_ || 2 * next_ >= queue_.size()) {
-    queue_.erase(queue_.begin(), broken_ ? queue_.end() : queue_.begin() + static_cast<ptrdiff_t>(next_));
+    queue_.erase(queue_.begin(),
+                 broken_ ? queue_.end() : queue_.begin() + static_cast<ptrdiff_t>(next_));
     next_ = 0;
   }
   std::optional<absl::Status> status;

@@ -56,8 +56,8 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor, public Call {
   absl::Time read_since_ ABSL_GUARDED_BY(mutex_);
 
   std::vector<absl::Cord> queue_ ABSL_GUARDED_BY(mutex_);
-  size_t next_ ABSL_GUARDED_BY(mutex_) = 0;           // The first in the queue that is not sent.
-  size_t backlog_ ABSL_GUARDED_BY(mutex_) = 0;        // Bytes queued or being written.
+  size_t next_ ABSL_GUARDED_BY(mutex_) = 0;     // The first in the queue that is not sent.
+  size_t backlog_ ABSL_GUARDED_BY(mutex_) = 0;  // Bytes queued or being written.
   std::optional<size_t> writing_ ABSL_GUARDED_BY(mutex_);  // The size of the write under way.
   absl::Time write_since_ ABSL_GUARDED_BY(mutex_);
   absl::AnyInvocable<void(absl::Status) &&> backlog_waiter_ ABSL_GUARDED_BY(mutex_);

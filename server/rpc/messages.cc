@@ -16,7 +16,8 @@ constexpr size_t kChunkBytes = size_t{1} << 20;
 Task<absl::StatusOr<std::optional<size_t>>> Receive(Service& service, Call& call, Call::Wait wait,
                                                     google::protobuf::Message& into) {
   const auto read = [&](auto done) { call.Read(wait, std::move(done)); };
-  TD_CO_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire, co_await Await<Call::Received>(read));
+  TD_CO_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire,
+                         co_await Await<Call::Received>(read));
   if (!wire) co_return std::nullopt;
   const size_t limit = service.limits.max_values_size;
   const google::protobuf::Descriptor& type = *into.GetDescriptor();

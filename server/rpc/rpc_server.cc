@@ -34,7 +34,8 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
 
   ~GrpcServer() override {
     // The moment lets the last replies leave; only a watcher of health should be left by now.
-    if (server_) server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+    if (server_)
+      server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
     server_.reset();
     const absl::MutexLock lock(mutex_);
     mutex_.Await(absl::Condition(+[](Calls* calls) { return calls->empty(); }, &calls_));

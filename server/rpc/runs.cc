@@ -1,4 +1,6 @@
 // Run and RunStream.
+#include <algorithm>
+
 #include "absl/cleanup/cleanup.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "server/rpc/messages.h"
@@ -55,7 +57,7 @@ absl::StatusOr<size_t> ChunkedBytes(const v1::RunRequest& run) {
   return bytes;
 }
 
-class Stream final : public ChunkReader {
+class Stream final : public RunStream {
  public:
   Stream(Service& service, Call& call) : service_(service), call_(call), results_(call) {}
 
@@ -101,7 +103,13 @@ class Stream final : public ChunkReader {
       {
         WireRun run(service_, call_.caller(), request, *response_, this);
         outcome = co_await run.Go(message_bytes);
-        if (outcome.ok()) Send(run.outputs());
+        if (outcome.ok()) {
+          results_.Add(*response_);
+          last_chunked_bytes_ = 0;
+          if (std::ranges::any_of(response_->outputs(), &v1::Tensor::chunked)) {
+            TD_CO_RETURN_IF_ERROR(co_await SendChunks(run.outputs()));
+          }
+        }
       }
       if (outcome.ok()) continue;
       TD_CO_RETURN_IF_ERROR(status());
@@ -114,17 +122,18 @@ class Stream final : public ChunkReader {
     co_return absl::OkStatus();
   }
 
-  void Send(const Tensors& outputs) {
-    results_.Add(*response_);
-    last_chunked_bytes_ = 0;
+  void FlushResults() override { results_.Flush(); }
+
+  Task<absl::Status> SendChunks(const Tensors& outputs) {
+    results_.Flush();
     for (int i = 0; i < response_->outputs_size(); ++i) {
       if (!response_->outputs(i).chunked()) continue;
-      results_.Flush();
+      // Many outputs may be one large tensor, so the queue would outgrow what admission counted.
+      if (last_chunked_bytes_ != 0) TD_CO_RETURN_IF_ERROR(co_await Backlog(call_, kSmallBacklog));
       WriteChunks(call_, outputs[i]);
       last_chunked_bytes_ += outputs[i].bytes();
     }
-    // A result that took long is not kept back for the company of later ones.
-    if (response_->timing().compute_us() + response_->timing().queue_us() > 500) results_.Flush();
+    co_return absl::OkStatus();
   }
 
   Task<absl::StatusOr<std::optional<absl::Cord>>> ReadChunk() override {
@@ -151,7 +160,7 @@ Task<absl::Status> HandleRun(Service& service, Call& call) {
   Local<v1::RunRequest> request;
   TD_CO_ASSIGN_OR_RETURN(const size_t size, co_await ReceiveFirst(service, call, *request));
   Local<v1::RunResponse> response;
-  WireRun run(service, call.caller(), *request, *response, /*chunks=*/nullptr);
+  WireRun run(service, call.caller(), *request, *response, /*stream=*/nullptr);
   TD_CO_RETURN_IF_ERROR(co_await run.Go(size));
   call.WriteLast(Serialize(*response));
   co_return absl::OkStatus();

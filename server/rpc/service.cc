@@ -46,7 +46,10 @@ Gauges ReadGauges(const Scheduler::Parts& parts) {
   host.memory_used_bytes = parts.admission.used();
   gauges.devices.push_back({.name = cpu.name(), .description = cpu.description(), .stats = host});
   for (const Accelerator* gpu : parts.placement.gpus()) {
-    gauges.devices.push_back({.name = gpu->name(), .description = gpu->description(), .is_gpu = true, .stats = gpu->stats()});
+    gauges.devices.push_back({.name = gpu->name(),
+                              .description = gpu->description(),
+                              .is_gpu = true,
+                              .stats = gpu->stats()});
   }
   return gauges;
 }

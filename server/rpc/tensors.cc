@@ -11,8 +11,8 @@ constexpr int kLargestPage = 1000;
 // A tensor on a GPU leaves it in pieces of this size, so that it need not fit in host memory.
 constexpr size_t kDownloadWindow = size_t{16} << 20;
 
-void WriteInfo(std::string_view name, const Tensor& tensor, uint64_t version,
-               uint32_t idle_seconds, v1::TensorInfo& info) {
+void WriteInfo(std::string_view name, const Tensor& tensor, uint64_t version, uint32_t idle_seconds,
+               v1::TensorInfo& info) {
   info.set_name(name);
   info.set_dtype(DTypeName(tensor.dtype));
   info.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
@@ -78,9 +78,9 @@ class Upload final : public RunPeer, public ChunkReader {
                            co_await Receive(service_, call_, Call::Wait::kOwed, *message));
     if (!size) co_return std::nullopt;
     if (message->has_tensor()) co_return Invalid("tensor may be set only in the first message");
-    const bool differs = (!message->device().empty() && message->device() != first_->device()) ||
-                         (message->idle_seconds() != 0 &&
-                          message->idle_seconds() != first_->idle_seconds());
+    const bool differs =
+        (!message->device().empty() && message->device() != first_->device()) ||
+        (message->idle_seconds() != 0 && message->idle_seconds() != first_->idle_seconds());
     if (differs || message->durable()) {
       co_return Invalid("device, durable and idle_seconds belong in the first message");
     }
@@ -137,7 +137,8 @@ Task<absl::Status> HandlePutTensor(Service& service, Call& call) {
 Task<absl::Status> HandleGetTensor(Service& service, Call& call) {
   v1::GetTensorRequest request;
   TD_CO_RETURN_IF_ERROR((co_await ReceiveFirst(service, call, request)).status());
-  TD_CO_ASSIGN_OR_RETURN(const Encoding encoding, ParseEncoding(request.encoding(), Encoding::kData));
+  TD_CO_ASSIGN_OR_RETURN(const Encoding encoding,
+                         ParseEncoding(request.encoding(), Encoding::kData));
   TD_CO_RETURN_IF_ERROR(call.caller().scope.CheckName(request.name()));
   Store::Lookup lookup{.name = request.name()};
   TD_CO_RETURN_IF_ERROR(service.store().Read(call.caller().scope, {&lookup, 1}));
@@ -147,9 +148,9 @@ Task<absl::Status> HandleGetTensor(Service& service, Call& call) {
   ReplyRoom room(service.limits, encoding, /*streamed=*/true);
   TD_CO_ASSIGN_OR_RETURN(const size_t reply_bytes, room.Weigh(tensor));
   const bool fetch = !tensor.on_host() && !room.WouldChunk(tensor);
-  TD_CO_ASSIGN_OR_RETURN(
-      Reservation memory,
-      co_await service.scheduler.Reserve(call.caller(), reply_bytes + (fetch ? tensor.bytes() : 0)));
+  TD_CO_ASSIGN_OR_RETURN(Reservation memory,
+                         co_await service.scheduler.Reserve(
+                             call.caller(), reply_bytes + (fetch ? tensor.bytes() : 0)));
   if (fetch) {
     TD_CO_ASSIGN_OR_RETURN(tensor, co_await Fetch(tensor, memory));
   }
@@ -172,9 +173,11 @@ Task<absl::Status> HandleListTensors(Service& service, Call& call) {
   v1::ListTensorsRequest request;
   TD_CO_RETURN_IF_ERROR((co_await ReceiveFirst(service, call, request)).status());
   if (request.page_size() < 0) {
-    co_return Invalid("page_size is ", request.page_size(), ", but must be 0 (the default) or more");
+    co_return Invalid("page_size is ", request.page_size(),
+                      ", but must be 0 (the default) or more");
   }
-  const size_t size = request.page_size() == 0 ? kLargestPage : std::min(request.page_size(), kLargestPage);
+  const size_t size =
+      request.page_size() == 0 ? kLargestPage : std::min(request.page_size(), kLargestPage);
   const std::vector<Store::Listing> page =
       service.store().List(call.caller().scope, request.prefix(), request.page_token(), size + 1);
   v1::ListTensorsResponse response;
@@ -201,7 +204,8 @@ Task<absl::Status> HandleDeleteTensors(Service& service, Call& call) {
     matches = service.store().List(scope, request.prefix(), "", SIZE_MAX);
   }
   for (const Store::Listing& match : matches) names.emplace_back(match.name);
-  TD_CO_ASSIGN_OR_RETURN(const int deleted, co_await service.scheduler.Delete(call.caller(), names));
+  TD_CO_ASSIGN_OR_RETURN(const int deleted,
+                         co_await service.scheduler.Delete(call.caller(), names));
   v1::DeleteTensorsResponse response;
   response.set_deleted(deleted);
   call.WriteLast(Serialize(response));

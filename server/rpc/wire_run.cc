@@ -37,7 +37,8 @@ absl::Status WireRun::ReadSpec() {
     return Invalid("id has ", request_.id().size(), " bytes, but at most ", kMaxIdBytes,
                    " are allowed");
   }
-  const int kinds = !request_.op().empty() + !request_.nodes().empty() + !request_.program().empty();
+  const int kinds =
+      !request_.op().empty() + !request_.nodes().empty() + !request_.program().empty();
   if (kinds != 1) {
     return Invalid("exactly one of op, nodes and program must be set, but ", kinds, " are");
   }
@@ -51,15 +52,15 @@ absl::Status WireRun::ReadSpec() {
   bool any_values = false;
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     absl::StatusOr<TensorHeader> header = ReadHeader(*inputs_[i]);
-    if (inputs_[i]->chunked() && chunks_ == nullptr) {
+    if (inputs_[i]->chunked() && stream_ == nullptr) {
       header = Invalid("chunked is set, but Run has no chunks; use data, or RunStream");
     }
     if (!header.ok()) return Within(Describe(i), header.status());
     spec_.inputs.push_back(*std::move(header));
     any_values = any_values || inputs_[i]->has_values();
   }
-  TD_ASSIGN_OR_RETURN(
-      encoding_, ParseEncoding(request_.encoding(), any_values ? Encoding::kValues : Encoding::kData));
+  TD_ASSIGN_OR_RETURN(encoding_, ParseEncoding(request_.encoding(),
+                                               any_values ? Encoding::kValues : Encoding::kData));
   spec_.store_as.assign(request_.store_as().begin(), request_.store_as().end());
   spec_.release.assign(request_.release().begin(), request_.release().end());
   if (request_.idle_seconds() != 0) spec_.idle_seconds = request_.idle_seconds();
@@ -93,7 +94,7 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
   const auto stored_as = [&](size_t i) {
     return i < spec_.store_as.size() ? spec_.store_as[i] : std::string_view();
   };
-  ReplyRoom room(service_.limits, encoding_, /*streamed=*/chunks_ != nullptr);
+  ReplyRoom room(service_.limits, encoding_, /*streamed=*/stream_ != nullptr);
   size_t memory = 0;
   for (size_t i = 0; i < outcome.outputs.size(); ++i) {
     if (!stored_as(i).empty()) continue;
@@ -121,12 +122,13 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
 void WireRun::Conclude(const absl::Status& status) {
   service_.metrics.CountRun(status.code());
   if (!status.ok()) response_.Clear();
-  if (!request_.id().empty() && request_.id().size() <= kMaxIdBytes) response_.set_id(request_.id());
+  if (!request_.id().empty() && request_.id().size() <= kMaxIdBytes)
+    response_.set_id(request_.id());
   if (!status.ok()) {
     WriteError(status, *response_.mutable_error());
     Log(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo,
-        absl::StrCat("run ", Quote(request_.id()), " failed: ",
-                     absl::StatusCodeToString(status.code()), ": ", status.message()));
+        absl::StrCat("run ", Quote(request_.id()),
+                     " failed: ", absl::StatusCodeToString(status.code()), ": ", status.message()));
     return;
   }
   for (int i = 0; i < std::ssize(outcome_.versions); ++i) {

@@ -11,13 +11,24 @@ namespace tensord {
 // FAILED_PRECONDITION, for a request that sets `durable`.
 absl::Status NotDurable();
 
+// What a stream adds to a run.
+class RunStream : public ChunkReader {
+ public:
+  // Sends the results of earlier runs that wait to share a message.
+  virtual void FlushResults() = 0;
+};
+
 // One RunRequest on its way to a RunResponse. All arguments outlive it.
 class WireRun final : public RunPeer {
  public:
-  // `chunks` is null outside a stream.
+  // `stream` is null for the unary call.
   WireRun(Service& service, const Caller& caller, v1::RunRequest& request,
-          v1::RunResponse& response, ChunkReader* chunks)
-      : service_(service), caller_(caller), request_(request), response_(response), chunks_(chunks) {}
+          v1::RunResponse& response, RunStream* stream)
+      : service_(service),
+        caller_(caller),
+        request_(request),
+        response_(response),
+        stream_(stream) {}
 
   // Runs it, counts it and logs it. After a failure the response holds only `id` and `error`.
   Task<absl::Status> Go(size_t message_bytes);
@@ -28,7 +39,10 @@ class WireRun final : public RunPeer {
  private:
   std::string Describe(int input) const override;
   absl::Status Fill(int input, const Tensor& into) override;
-  Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) override { return chunks_->Next(most); }
+  Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) override { return stream_->Next(most); }
+  void WillTakeLong() override {
+    if (stream_ != nullptr) stream_->FlushResults();
+  }
   bool ReplyIsSlow(const RunOutcome& outcome) const override;
   absl::Status BuildReply(const RunOutcome& outcome, Reservation& reservation) override;
 
@@ -39,7 +53,7 @@ class WireRun final : public RunPeer {
   const Caller& caller_;
   v1::RunRequest& request_;
   v1::RunResponse& response_;
-  ChunkReader* const chunks_;
+  RunStream* const stream_;
 
   InputMessages inputs_;
   RunSpec spec_;

@@ -23,20 +23,21 @@ bool Admission::Fits(size_t bytes) const {
 }
 
 absl::Status Admission::CouldEverFit(size_t bytes) const {
-  const size_t room = limit_ - std::min(limit_, resident_.used + (IsSmall(bytes) ? 0 : small_share_));
+  const size_t room =
+      limit_ - std::min(limit_, resident_.used + (IsSmall(bytes) ? 0 : small_share_));
   if (bytes <= room) return absl::OkStatus();
   return LimitExceeded(
-      "max-memory",
-      absl::StrCat("this needs ", FormatBytes(bytes), " of memory, but one request can have at most ",
-                   FormatBytes(room), ": resident tensors hold ", FormatBytes(resident_.used),
-                   " of the limit of ", FormatBytes(limit_)));
+      "max-memory", absl::StrCat("this needs ", FormatBytes(bytes),
+                                 " of memory, but one request can have at most ", FormatBytes(room),
+                                 ": resident tensors hold ", FormatBytes(resident_.used),
+                                 " of the limit of ", FormatBytes(limit_)));
 }
 
 absl::Status Admission::Overloaded(std::string_view why) const {
-  return MakeError(absl::StatusCode::kUnavailable, "OVERLOADED", "max-memory",
-                   absl::StrCat("the server is overloaded: ", FormatBytes(Total()), " of ",
-                                FormatBytes(limit_), " (--max-memory) are in use, and ", why,
-                                "; try again later"));
+  return MakeError(
+      absl::StatusCode::kUnavailable, "OVERLOADED", "max-memory",
+      absl::StrCat("the server is overloaded: ", FormatBytes(Total()), " of ", FormatBytes(limit_),
+                   " (--max-memory) are in use, and ", why, "; try again later"));
 }
 
 absl::StatusOr<Reservation> Admission::TakeNow(size_t bytes) {
@@ -74,15 +75,14 @@ void Admission::Admit(const Request& request, Granted granted) {
 
 absl::Status Admission::MakeResident(Buffer& buffer) {
   if (buffer.device() != nullptr || buffer.charge().budget() == &resident_) return absl::OkStatus();
-  // A buffer without a charge is empty, or a plan's constant, which others may be reading.
-  if (!buffer.charged()) return absl::OkStatus();
+  if (!buffer.charged()) return absl::OkStatus();  // It is empty.
   const absl::MutexLock lock(mutex_);
   const size_t bytes = buffer.charge().bytes();
   if (resident_.used + bytes > limit_ - small_share_) {
-    return LimitExceeded("max-memory",
-                         absl::StrCat("resident tensors hold ", FormatBytes(resident_.used),
-                                      ", and ", FormatBytes(bytes), " more would pass their part, ",
-                                      FormatBytes(limit_ - small_share_), ", of the limit"));
+    return LimitExceeded(
+        "max-memory", absl::StrCat("resident tensors hold ", FormatBytes(resident_.used), ", and ",
+                                   FormatBytes(bytes), " more would pass their part, ",
+                                   FormatBytes(limit_ - small_share_), ", of the limit"));
   }
   (buffer.charge().budget() == &small_ ? small_ : large_).used -= bytes;
   resident_.used += bytes;
@@ -123,8 +123,9 @@ void Admission::DropStopped() {
       if (cancellation != nullptr && cancellation->stopped()) {
         Answer(waiter, cancellation->status());
       } else if (now >= waiter.give_up) {
-        Answer(waiter, Overloaded(absl::StrCat("none came free in ", absl::FormatDuration(max_wait_),
-                                               " (--max-queue-wait)")));
+        Answer(waiter,
+               Overloaded(absl::StrCat("none came free in ", absl::FormatDuration(max_wait_),
+                                       " (--max-queue-wait)")));
       }
     }
     std::erase_if(pool->queue, [](const Waiter& waiter) { return waiter.granted == nullptr; });

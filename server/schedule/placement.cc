@@ -129,7 +129,8 @@ absl::StatusOr<Target> Placement::Choose(std::string_view device, const Demand& 
   if (absl::StartsWithIgnoreCase(device, "cuda:") && absl::SimpleAtoi(device.substr(5), &ordinal)) {
     return NoSuchGpu(device);
   }
-  return Invalid("device is ", Quote(device), ", but must be auto, cpu, cuda, or cuda:N for one GPU");
+  return Invalid("device is ", Quote(device),
+                 ", but must be auto, cpu, cuda, or cuda:N for one GPU");
 }
 
 }  // namespace tensord

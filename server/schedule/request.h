@@ -59,6 +59,9 @@ class RunPeer {
   virtual absl::Status Fill(int input, const Tensor& into) = 0;
   // The next 1 to `most` bytes of the chunked inputs, which come in order.
   virtual Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) = 0;
+  // The run is about to wait, or to compute for long: send what was being held back for it, whose
+  // memory may be the very memory that it waits for.
+  virtual void WillTakeLong() {}
   // Whether BuildReply would take too long for a thread of gRPC's or of a device's.
   virtual bool ReplyIsSlow(const RunOutcome& outcome) const = 0;
   // The last thing that can fail before anything is stored; `versions` is not yet set. The memory

@@ -11,16 +11,6 @@ namespace {
 // A copy of more than this is worth a hand-over to the pool.
 constexpr size_t kLongCopy = size_t{2} << 20;
 
-absl::Status AllocateCharged(Tensor& tensor, Reservation& reservation) {
-  TD_RETURN_IF_ERROR(reservation.Ensure(tensor.bytes()));
-  if (tensor.buffer == nullptr) {
-    TD_ASSIGN_OR_RETURN(tensor.buffer, AllocateHost(tensor.bytes()));
-  }
-  tensor.buffer->set_charge(reservation.Split(tensor.bytes()));
-  tensor.buffer->set_writable(true);
-  return absl::OkStatus();
-}
-
 absl::Status Append(const Tensor& into, size_t offset, const absl::Cord& chunk) {
   Accelerator* gpu = into.buffer->device();
   for (const std::string_view piece : chunk.Chunks()) {
@@ -37,6 +27,15 @@ absl::Status Append(const Tensor& into, size_t offset, const absl::Cord& chunk) 
 }
 
 }  // namespace
+
+absl::Status AllocateCharged(Tensor& tensor, Reservation& reservation) {
+  TD_RETURN_IF_ERROR(reservation.Ensure(tensor.bytes()));
+  if (tensor.buffer == nullptr) {
+    TD_ASSIGN_OR_RETURN(tensor.buffer, AllocateHost(tensor.bytes()));
+  }
+  tensor.buffer->set_charge(reservation.Split(tensor.bytes()));
+  return absl::OkStatus();
+}
 
 absl::Status RunInputs::About(int input, const absl::Status& status) const {
   return status.ok() ? status : Within(peer_.Describe(input), status);
@@ -89,7 +88,8 @@ bool RunInputs::ForgetRefs() {
 bool RunInputs::ReadsAnyOf(absl::Span<const std::string_view> names) const {
   if (names.empty() || refs_.empty()) return false;
   const absl::flat_hash_set<std::string_view> set(names.begin(), names.end());
-  return std::ranges::any_of(refs_, [&](const Store::Lookup& ref) { return set.contains(ref.name); });
+  return std::ranges::any_of(refs_,
+                             [&](const Store::Lookup& ref) { return set.contains(ref.name); });
 }
 
 absl::StatusOr<bool> RunInputs::FillSettings() {
@@ -110,7 +110,8 @@ size_t RunInputs::HostBytes(const Target& target) const {
   if (target.gpu != nullptr) return inline_bytes_;
   size_t bytes = sent_bytes();
   for (const Store::Lookup& ref : refs_) {
-    if (ref.found->At(nullptr) == nullptr) bytes = SaturatingAdd(bytes, ref.found->tensor().bytes());
+    if (ref.found->At(nullptr) == nullptr)
+      bytes = SaturatingAdd(bytes, ref.found->tensor().bytes());
   }
   return bytes;
 }
@@ -124,6 +125,7 @@ absl::Status RunInputs::FillInline(Reservation& reservation) {
     if (!Is(i, Source::kInline)) continue;
     const bool filled = values_[i].buffer != nullptr;
     TD_RETURN_IF_ERROR(AllocateCharged(values_[i], reservation));
+    values_[i].buffer->set_writable(true);
     if (!filled) TD_RETURN_IF_ERROR(Fill(i));
   }
   return absl::OkStatus();
@@ -165,17 +167,18 @@ Task<absl::Status> RunInputs::Receive(int input) {
   Tensor& tensor = values_[input];
   Accelerator* gpu = tensor.buffer->device();
   for (size_t offset = 0; offset < tensor.bytes();) {
-    TD_CO_ASSIGN_OR_RETURN(const absl::Cord chunk, co_await peer_.NextChunk(tensor.bytes() - offset));
+    TD_CO_ASSIGN_OR_RETURN(const absl::Cord chunk,
+                           co_await peer_.NextChunk(tensor.bytes() - offset));
     if (chunk.size() > kLongCopy) co_await MoveTo(parts_.workers);
     TD_CO_RETURN_IF_ERROR(About(input, Append(tensor, offset, chunk)));
     offset += chunk.size();
   }
+  tensor.buffer->set_writable(true);
   if (gpu == nullptr) co_return absl::OkStatus();
   const auto finish = [&](Device::BufferDone done) {
     gpu->FinishWrites(std::move(tensor.buffer), std::move(done));
   };
   TD_CO_ASSIGN_OR_RETURN(tensor.buffer, co_await Await<absl::StatusOr<BufferPtr>>(finish));
-  tensor.buffer->set_writable(true);
   co_await MoveTo(parts_.workers);
   co_return absl::OkStatus();
 }
@@ -194,22 +197,36 @@ bool RunInputs::UseCopiesAt(const Target& target) {
   return all;
 }
 
+Task<absl::StatusOr<BufferPtr>> RunInputs::Replicate(Resident& resident, const BufferPtr& held,
+                                                     Accelerator* gpu, Reservation& reservation) {
+  for (;;) {
+    if (BufferPtr copy = resident.At(gpu)) co_return copy;
+    const auto claim = [&](auto done) { resident.ClaimCopy(gpu, std::move(done)); };
+    const bool mine = co_await Await<bool>(claim);
+    if (mine) break;
+    // Each waiter that found nothing would otherwise go on inside the one before it.
+    co_await MoveTo(parts_.workers);
+  }
+  absl::StatusOr<BufferPtr> copy = held;  // This run may hold a replica that has been dropped.
+  if (gpu == nullptr) {
+    const absl::StatusOr<Tensor> fetched = co_await Fetch(resident.tensor(), reservation);
+    copy = fetched.ok() ? absl::StatusOr<BufferPtr>(fetched->buffer) : fetched.status();
+  } else if (held->device() != gpu) {
+    const auto import = [&](Device::BufferDone done) {
+      gpu->Import(resident.tensor().buffer, std::move(done));
+    };
+    copy = co_await Await<absl::StatusOr<BufferPtr>>(import);
+  }
+  const bool keep = copy.ok() && parts_.admission.MakeResident(**copy).ok();
+  resident.FinishCopy(gpu, keep ? *copy : nullptr);
+  co_return copy;
+}
+
 Task<absl::Status> RunInputs::BringTo(const Target& target, Reservation& reservation) {
   for (size_t r = 0; r < refs_.size(); ++r) {
-    Resident& resident = *refs_[r].found;
-    BufferPtr copy = resident.At(target.gpu);
-    if (copy == nullptr && target.gpu != nullptr) {
-      const auto import = [&](Device::BufferDone done) {
-        target.gpu->Import(resident.tensor().buffer, std::move(done));
-      };
-      TD_CO_ASSIGN_OR_RETURN(copy, co_await Await<absl::StatusOr<BufferPtr>>(import));
-      copy = resident.AddReplica(target.gpu, std::move(copy));
-    } else if (copy == nullptr) {
-      TD_CO_ASSIGN_OR_RETURN(Tensor fetched, co_await Fetch(resident.tensor(), reservation));
-      copy = std::move(fetched.buffer);
-      if (parts_.admission.MakeResident(*copy).ok()) copy = resident.AddReplica(nullptr, copy);
-    }
-    values_[ref_inputs_[r]].buffer = std::move(copy);
+    BufferPtr& buffer = values_[ref_inputs_[r]].buffer;
+    TD_CO_ASSIGN_OR_RETURN(buffer,
+                           co_await Replicate(*refs_[r].found, buffer, target.gpu, reservation));
   }
   // Chunks that went to a GPU which then proved too full for the run.
   for (int i = 0; target.gpu == nullptr && i < count(); ++i) {

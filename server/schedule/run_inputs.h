@@ -10,6 +10,9 @@ inline bool IsDeviceFull(const absl::Status& status) {
   return absl::IsResourceExhausted(status) && ErrorReason(status) == "DEVICE_FULL";
 }
 
+// Gives a tensor a host buffer, unless it has one, and charges that to `reservation`.
+absl::Status AllocateCharged(Tensor& tensor, Reservation& reservation);
+
 // Gets the inputs of one run from the message, the stream and the store to where it runs. The
 // methods are listed in the order of their use. All arguments outlive it.
 class RunInputs {
@@ -62,6 +65,8 @@ class RunInputs {
   absl::Status Fill(int input);
   absl::Status AllocateChunked(const Target& target, Reservation& reservation);
   Task<absl::Status> Receive(int input);
+  Task<absl::StatusOr<BufferPtr>> Replicate(Resident& resident, const BufferPtr& held,
+                                            Accelerator* gpu, Reservation& reservation);
 
   const Scheduler::Parts& parts_;
   const RunSpec& spec_;

@@ -9,8 +9,11 @@
 namespace tensord {
 namespace {
 
+constexpr size_t kLongWork = size_t{4} << 20;
+
 // The names that a run stores or releases.
-absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec, const Scope& scope) {
+absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec,
+                                                           const Scope& scope) {
   std::vector<std::string_view> names;
   if (spec.store_as.empty() && spec.release.empty()) return names;
   absl::flat_hash_set<std::string_view> stored;
@@ -49,9 +52,8 @@ class Running {
     // A run that waits must not keep old versions alive, and reads its refs anew afterwards.
     const bool updates = inputs_.ReadsAnyOf(changed_);
     if (updates || inputs_.has_chunks()) ForgetRefs();
-    const Admission::Request request{.bytes = bytes_,
-                                     .held_bytes = spec_.message_bytes,
-                                     .cancellation = &caller_.cancellation};
+    const Admission::Request request{
+        .bytes = bytes_, .held_bytes = spec_.message_bytes, .cancellation = &caller_.cancellation};
     absl::StatusOr<Reservation> granted = parts_.admission.TryAdmit(request.bytes);
     if (!granted.ok()) {
       ForgetRefs();
@@ -87,10 +89,12 @@ class Running {
     TD_RETURN_IF_ERROR(inputs_.Declare());
     TD_RETURN_IF_ERROR(inputs_.ReadRefs());
     TD_ASSIGN_OR_RETURN(const bool known, inputs_.FillSettings());
-    Demand demand{.host_bytes = inputs_.sent_bytes(), .refs = inputs_.refs(), .is_put = spec_.is_put};
+    Demand demand{
+        .host_bytes = inputs_.sent_bytes(), .refs = inputs_.refs(), .is_put = spec_.is_put};
     if (known) {
       TD_ASSIGN_OR_RETURN(binding_, parts_.plans.Bind(plan_, 0, inputs_.values()));
       demand.work_bytes = binding_->work_bytes;
+      if (demand.work_bytes > kLongWork) peer_.WillTakeLong();
       if (!spec_.is_put && !parts_.placement.gpus().empty()) {
         demand.host_bytes =
             SaturatingAdd(demand.host_bytes, HostBytes(plan_, 0, *binding_, /*on_host=*/false));
@@ -111,6 +115,7 @@ class Running {
 
   Task<absl::StatusOr<Reservation>> WaitForMemory(const Admission::Request& request,
                                                   const absl::Status& refusal) {
+    peer_.WillTakeLong();
     if (absl::IsResourceExhausted(refusal) && !parts_.placement.gpus().empty()) {
       parts_.store.DropReplicas(nullptr);
     }
@@ -157,12 +162,22 @@ class Running {
     co_return co_await Compute();
   }
 
+  absl::Status MakeResident(Tensor& output) {
+    // A plan's constant is nobody's charge, and others may be reading it, so a copy is stored.
+    if (output.on_host() && output.size() != 0 && !output.buffer->charged()) {
+      const Tensor constant = std::exchange(output, {.dtype = output.dtype, .shape = output.shape});
+      TD_RETURN_IF_ERROR(AllocateCharged(output, reservation_));
+      std::memcpy(output.data(), constant.data(), constant.bytes());
+    }
+    return parts_.admission.MakeResident(*output.buffer);
+  }
+
   absl::Status Commit() {
     TD_RETURN_IF_ERROR(caller_.cancellation.status());
     absl::InlinedVector<Store::Write, 1> writes;
     for (size_t i = 0; i < spec_.store_as.size(); ++i) {
       if (spec_.store_as[i].empty()) continue;
-      TD_RETURN_IF_ERROR(parts_.admission.MakeResident(*outcome_.outputs[i].buffer));
+      TD_RETURN_IF_ERROR(MakeResident(outcome_.outputs[i]));
       writes.push_back({.name = spec_.store_as[i],
                         .tensor = outcome_.outputs[i],
                         .idle_seconds = spec_.idle_seconds});

@@ -34,7 +34,8 @@ class Scheduler {
                          RunOutcome& outcome);
 
   // Returns how many of the names existed.
-  Task<absl::StatusOr<int>> Delete(const Caller& caller, const std::vector<std::string_view>& names);
+  Task<absl::StatusOr<int>> Delete(const Caller& caller,
+                                   const std::vector<std::string_view>& names);
 
   // Waits for memory, for what is not a run. The caller must hold none that only it can free.
   Task<absl::StatusOr<Reservation>> Reserve(const Caller& caller, size_t bytes);

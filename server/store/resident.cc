@@ -16,19 +16,34 @@ BufferPtr Resident::At(const Accelerator* place) const {
   return it == replicas_.end() ? nullptr : it->buffer;
 }
 
-BufferPtr Resident::AddReplica(const Accelerator* place, BufferPtr replica) {
-  const absl::MutexLock lock(mutex_);
-  BufferPtr& kept = ReplicaAt(place).buffer;
-  if (kept == nullptr) kept = std::move(replica);
-  return kept;
+void Resident::ClaimCopy(const Accelerator* place, absl::AnyInvocable<void(bool) &&> done) {
+  absl::ReleasableMutexLock lock(mutex_);
+  Replica& replica = ReplicaAt(place);
+  if (replica.copying) {
+    replica.waiters.push_back(std::move(done));
+    return;
+  }
+  const bool mine = replica.copying = replica.buffer == nullptr;
+  lock.Release();
+  std::move(done)(mine);
+}
+
+void Resident::FinishCopy(const Accelerator* place, BufferPtr replica) {
+  absl::ReleasableMutexLock lock(mutex_);
+  Replica& entry = ReplicaAt(place);
+  entry.buffer = std::move(replica);
+  entry.copying = false;
+  auto waiters = std::exchange(entry.waiters, {});
+  lock.Release();
+  for (auto& waiter : waiters) std::move(waiter)(false);
 }
 
 bool Resident::DropReplica(const Accelerator* place) {
+  BufferPtr dropped;  // Freed after the lock is released.
   const absl::MutexLock lock(mutex_);
-  const auto there = [&](const Replica& replica) {
-    return replica.place == place && replica.buffer != nullptr;
-  };
-  return std::erase_if(replicas_, there) != 0;
+  const auto it = std::ranges::find(replicas_, place, &Replica::place);
+  if (it != replicas_.end()) dropped = std::move(it->buffer);
+  return dropped != nullptr;
 }
 
 bool Resident::Missed(const Accelerator* place, double seconds, double price) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/synchronization/mutex.h"
 #include "kernels/tensor/tensor.h"
 
@@ -21,8 +22,11 @@ class Resident {
 
   // The tensor's own buffer or a replica, if one is at `place`; else null.
   BufferPtr At(const Accelerator* place) const;
-  // Returns the replica to use, which is another run's if that came first.
-  BufferPtr AddReplica(const Accelerator* place, BufferPtr replica);
+  // Lets one run at a time copy the tensor to `place`. Calls `done(true)` if that is this run's
+  // task, which it ends with FinishCopy; else `done(false)` once it is worth looking again.
+  void ClaimCopy(const Accelerator* place, absl::AnyInvocable<void(bool) &&> done);
+  // `replica` is null if there is none to keep.
+  void FinishCopy(const Accelerator* place, BufferPtr replica);
   // Returns whether there was one.
   bool DropReplica(const Accelerator* place);
 
@@ -35,6 +39,8 @@ class Resident {
     const Accelerator* place;
     BufferPtr buffer;
     double missed_seconds = 0;
+    bool copying = false;
+    std::vector<absl::AnyInvocable<void(bool) &&>> waiters;
   };
 
   Replica& ReplicaAt(const Accelerator* place) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

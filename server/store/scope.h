@@ -29,7 +29,8 @@ struct Scope {
                      kMaxNameBytes, " are allowed");
     }
     if (IsTemporary(name) && temp_space.empty()) {
-      return Invalid("the name ", Quote(name), " starts with \"tmp/\", and such a name exists only ",
+      return Invalid("the name ", Quote(name),
+                     " starts with \"tmp/\", and such a name exists only ",
                      "within one RunStream call");
     }
     return absl::OkStatus();

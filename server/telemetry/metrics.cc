@@ -29,8 +29,9 @@ Metric& Lazy(std::atomic<Metric*>& slot, Add add) {
 }
 
 Histogram& AddDurations(Family<Histogram>& family, const prometheus::Labels& labels) {
-  return family.Add(labels, Histogram::BucketBoundaries{2e-6, 1e-5, 5e-5, 2.5e-4, 1e-3, 2.5e-3, 5e-3,
-                                                        0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30});
+  return family.Add(
+      labels, Histogram::BucketBoundaries{2e-6, 1e-5, 5e-5, 2.5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
+                                          0.05, 0.1, 0.25, 1, 5, 30});
 }
 
 class Snapshot {
@@ -62,8 +63,9 @@ class GaugeCollector final : public prometheus::Collectable {
     const Gauges gauges = read_();
     Snapshot out;
     const auto depth = [&](const std::string& queue, auto runs) {
-      out.Add("tensord_queue_depth", "Runs that wait for memory, or are queued or running on a device.",
-              runs, {{"queue", queue}});
+      out.Add("tensord_queue_depth",
+              "Runs that wait for memory, or are queued or running on a device.", runs,
+              {{"queue", queue}});
     };
     depth("admission", gauges.waiting_for_memory);
     out.Add("tensord_open_calls", "Calls under way, streams included.", gauges.open_calls);
@@ -115,9 +117,10 @@ struct Metrics::State {
   Family<Counter>& runs = Counters("tensord_runs_total", "Runs that have ended, on streams too.");
   Counter& received = Counters("tensord_received_bytes_total", "Bytes of messages in.").Add({});
   Counter& sent = Counters("tensord_sent_bytes_total", "Bytes of messages out.").Add({});
-  Family<Histogram>& compute = Histograms("tensord_op_duration_seconds", "A run's time in kernels.");
-  Family<Histogram>& queue =
-      Histograms("tensord_queue_duration_seconds", "A run's wait for memory, a turn and its device.");
+  Family<Histogram>& compute =
+      Histograms("tensord_op_duration_seconds", "A run's time in kernels.");
+  Family<Histogram>& queue = Histograms("tensord_queue_duration_seconds",
+                                        "A run's wait for memory, a turn and its device.");
   Family<Histogram>& transfer =
       Histograms("tensord_transfer_duration_seconds", "A run's time in copies between devices.");
 
@@ -186,7 +189,9 @@ void Metrics::TimeRun(std::string_view op, std::string_view device, const Timing
   of.transfer->Observe(absl::ToDoubleSeconds(timing.transfer));
 }
 
-void Metrics::CountReceived(size_t bytes) { state_->received.Increment(static_cast<double>(bytes)); }
+void Metrics::CountReceived(size_t bytes) {
+  state_->received.Increment(static_cast<double>(bytes));
+}
 
 void Metrics::CountSent(size_t bytes) { state_->sent.Increment(static_cast<double>(bytes)); }
 

@@ -288,3 +288,13 @@ def test_the_drain_gives_up_after_its_timeout(start_cpu_server):
         server.terminate()
         assert server.wait() == 0
     assert running.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+
+
+def test_a_stored_attribute_counts_as_resident_memory(start_cpu_server):
+    server = start_cpu_server()
+    wire.run(server.stub, op="identity", attrs={"x": [1.5] * 1000}, store_as=["constant"])
+    assert server.client.get("constant").tolist() == [1.5] * 1000
+    wait_until(
+        lambda: server.metrics()("tensord_memory_used_bytes", device="cpu") == 4000,
+        "the tensor alone is counted",
+    )

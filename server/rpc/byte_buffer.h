@@ -1,0 +1,50 @@
+// Between gRPC's buffers and cords, without copying payloads.
+#ifndef TENSORD_SERVER_RPC_BYTE_BUFFER_H_
+#define TENSORD_SERVER_RPC_BYTE_BUFFER_H_
+
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/cord.h"
+#include "grpcpp/support/byte_buffer.h"
+
+namespace tensord {
+
+// Pieces shorter than this are copied, and longer ones shared.
+inline constexpr size_t kShortSlice = 512;
+
+// Leaves `buffer` empty.
+inline absl::Cord ToCord(grpc::ByteBuffer& buffer) {
+  std::vector<grpc::Slice> slices;
+  (void)buffer.Dump(&slices);
+  buffer.Clear();
+  absl::Cord cord;
+  for (grpc::Slice& slice : slices) {
+    const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()), slice.size());
+    if (bytes.size() < kShortSlice) {
+      cord.Append(bytes);
+    } else {
+      cord.Append(absl::MakeCordFromExternal(bytes, [kept = std::move(slice)] {}));
+    }
+  }
+  return cord;
+}
+
+inline grpc::ByteBuffer ToByteBuffer(const absl::Cord& cord) {
+  absl::InlinedVector<grpc::Slice, 2> slices;
+  for (const std::string_view bytes : cord.Chunks()) {
+    if (bytes.size() < kShortSlice) {
+      slices.emplace_back(bytes.data(), bytes.size());
+    } else {
+      // A copy of a cord shares its pieces.
+      slices.emplace_back(
+          const_cast<char*>(bytes.data()), bytes.size(),
+          [](void* kept) { delete static_cast<absl::Cord*>(kept); }, new absl::Cord(cord));
+    }
+  }
+  return {slices.data(), slices.size()};
+}
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_RPC_BYTE_BUFFER_H_
