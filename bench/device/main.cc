@@ -37,10 +37,6 @@ bool Parse(absl::Span<char* const> words, Flags& flags) {
       flags.setup.quick = true;
       continue;
     }
-    if (flag == "--no-stream") {
-      flags.setup.tuning.streaming_stores = false;
-      continue;
-    }
     if (++i == words.size()) return false;
     const std::string_view value = words[i];
     int number = 0;

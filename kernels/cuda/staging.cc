@@ -49,11 +49,7 @@ absl::Status Staging::Open(PinnedMemory& pinned) {
 absl::Status Staging::Upload(std::byte* to, const std::byte* from, size_t bytes,
                              const Cancellation* cancellation) {
   return ForEachPiece(bytes, cancellation, [&](Chunk& chunk, size_t offset, size_t size) {
-    if (tuning_.streaming_stores) {
-      StreamBytes(chunk.data, from + offset, size);
-    } else {
-      std::memcpy(chunk.data, from + offset, size);
-    }
+    StreamBytes(chunk.data, from + offset, size);
     return Send(chunk, to + offset, size);
   });
 }
@@ -73,7 +69,7 @@ absl::Status Staging::Download(std::byte* to, const std::byte* from, size_t byte
                                const Cancellation* cancellation) {
   return ForEachPiece(bytes, cancellation, [&](Chunk& chunk, size_t offset, size_t size) {
     TD_RETURN_IF_ERROR(Fetch(gpu_, chunk.data, from + offset, size));
-    if (tuning_.streaming_stores && bytes > tuning_.staging_chunk_bytes) {
+    if (bytes > tuning_.staging_chunk_bytes) {
       StreamBytes(to + offset, chunk.data, size);
     } else {
       std::memcpy(to + offset, chunk.data, size);

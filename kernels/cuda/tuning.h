@@ -33,7 +33,6 @@ struct Tuning {
   size_t graph_launches = 3;
 
   size_t bulk_mailbox_bytes = size_t{512} << 10;
-  bool streaming_stores = true;
 };
 
 }  // namespace tensord::cuda
