@@ -120,7 +120,9 @@ absl::Status ReadBytesHeader(const v1::Tensor& message, size_t bytes, TensorHead
 template <typename Attrs>
 absl::Status ReadAttrs(const Attrs& attrs, GraphNode& node) {
   for (const auto& [name, value] : attrs) {
-    Literal& literal = node.attrs.emplace_back(name, Literal{}).second;
+    auto& attr = node.attrs.emplace_back();
+    attr.first = name;
+    Literal& literal = attr.second;
     const auto read = [&](std::string_view shown) -> absl::Status {
       TD_ASSIGN_OR_RETURN(literal.shape, Nesting(value, shown));
       return ForEachScalar(value, literal.shape, shown, [&](const Scalar& scalar) {

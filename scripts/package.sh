@@ -24,8 +24,8 @@ rm -rf "$built/stage"
 mkdir -p "$stage"/{bin,lib,scripts,bench/gpu} "$root/dist"
 
 for program in "${programs[@]}"; do cp "$built/bin/$program" "$stage/bin/"; done
-ldd "$stage"/bin/* | sed -n "s|.* => \(${deps:?}/.*\) (0x.*|\1|p" | sort -u |
-  xargs -d '\n' cp --dereference --target-directory "$stage/lib"
+ldd "$stage"/bin/* | sed -n "s|.* => \(${deps:?}/.*\) (0x.*|\1|p" |
+  awk -F / '!seen[$NF]++' | xargs -d '\n' cp --dereference --target-directory "$stage/lib"
 for library in "${libraries[@]}"; do cp "$built/lib/lib$library.so" "$stage/lib/"; done
 "${CXX%g++}strip" --strip-unneeded "$stage"/bin/* "$stage"/lib/*
 # shellcheck disable=SC2016 # $ORIGIN is for the loader.

@@ -1,22 +1,12 @@
-// The process's malloc: mimalloc, except under a sanitizer.
+// The process's allocator. Except under a sanitizer, `new` is mimalloc's.
 #ifndef TENSORD_SERVER_ALLOCATOR_H_
 #define TENSORD_SERVER_ALLOCATOR_H_
 
-#ifdef TENSORD_MIMALLOC
-#include <mimalloc.h>
-#endif
-
 namespace tensord {
 
-inline void TuneAllocator() {}
-
-// Returns freed memory to the system. mimalloc does so only when it is called, and an idle server
-// does not call it.
-inline void TrimAllocator() {
-#ifdef TENSORD_MIMALLOC
-  mi_collect(false);
-#endif
-}
+// Returns freed memory to the system, which allocators do only when they are called, and an idle
+// server does not call them.
+void TrimAllocator();
 
 }  // namespace tensord
 

@@ -182,7 +182,6 @@ int main(int argc, char** argv) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   (void)std::signal(SIGPIPE, SIG_IGN);
 
-  tensord::TuneAllocator();
   tensord::StartLogging(options->log_level, options->log_json);
   const absl::Status status = tensord::Serve(*options);
   tensord::Log(status.ok() ? tensord::LogLevel::kInfo : tensord::LogLevel::kError,

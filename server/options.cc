@@ -188,7 +188,10 @@ absl::Status Apply(const std::vector<Flag>& flags, const CLI::App& app) {
   for (const Flag& flag : flags) {
     std::string source = "--" + flag.name;
     std::optional<std::string> text = from_command_line(flag.name);
-    if (!text && (text = FromEnvironment(flag.name))) source = VariableOf(flag.name);
+    if (!text) {
+      text = FromEnvironment(flag.name);
+      source = VariableOf(flag.name);
+    }
     if (!text && file.contains(flag.name)) {
       text = file[flag.name];
       source = absl::StrCat(path.value_or(""), ": ", flag.name);

@@ -3,5 +3,5 @@ target_link_libraries(tensord-load PRIVATE tensord_protos gRPC::grpc++ absl::str
 
 if(NOT TENSORD_SANITIZE)
   add_executable(tensord-echo echo.cc)
-  target_link_libraries(tensord-echo PRIVATE mimalloc gRPC::grpc++)
+  target_link_libraries(tensord-echo PRIVATE tensord_allocator gRPC::grpc++)
 endif()

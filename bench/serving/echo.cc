@@ -1,7 +1,5 @@
 // The yardstick for serving: a bare gRPC server on the callback API that parses nothing and sends
 // each message back. It has the server's allocator and gRPC's default settings.
-#include <mimalloc.h>
-
 #include <iostream>
 
 #include "grpcpp/impl/server_callback_handlers.h"
@@ -58,6 +56,6 @@ int main() {
   builder.RegisterService(&echo);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) return 1;
-  std::cerr << "mimalloc " << mi_version() << "; listening on 127.0.0.1:" << port << '\n';
+  std::cerr << "listening on 127.0.0.1:" << port << '\n';
   server->Wait();
 }

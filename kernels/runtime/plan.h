@@ -67,7 +67,8 @@ struct Plan {
 
 // Resolves names and attributes, orders the nodes, drops those that no output needs and cuts the
 // rest into segments.
-absl::StatusOr<Plan> Compile(const Graph& graph, const Registry& registry, const PlanLimits& limits);
+absl::StatusOr<Plan> Compile(const Graph& graph, const Registry& registry,
+                             const PlanLimits& limits);
 
 // Lowers one segment for the dtypes and shapes in `values`, which is indexed by value. Of the
 // segment's host inputs it reads the elements too; other tensors need no buffer.

@@ -59,7 +59,8 @@ TENSORD_HOST_DEVICE To BitCast(From from) {
 }
 
 template <typename T>
-inline constexpr T kHighest = static_cast<T>(~uint64_t{0} >> (64 - 8 * sizeof(T) + std::is_signed_v<T>));
+inline constexpr T kHighest =
+    static_cast<T>(~uint64_t{0} >> (64 - 8 * sizeof(T) + std::is_signed_v<T>));
 template <typename T>
 inline constexpr T kLowest = std::is_signed_v<T> ? static_cast<T>(~kHighest<T>) : T{0};
 

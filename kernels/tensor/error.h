@@ -43,10 +43,9 @@ std::string Suggest(std::string_view wanted, absl::Span<const std::string_view> 
 
 }  // namespace tensord
 
-#define TD_RETURN_IF_ERROR(expression)                          \
-  do {                                                          \
-    if (absl::Status td_status = (expression); !td_status.ok()) \
-      return td_status;                                         \
+#define TD_RETURN_IF_ERROR(expression)                                            \
+  do {                                                                            \
+    if (absl::Status td_status = (expression); !td_status.ok()) return td_status; \
   } while (false)
 
 #define TD_CONCAT_INNER(a, b) a##b

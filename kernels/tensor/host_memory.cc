@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <new>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
@@ -124,7 +124,7 @@ class TinyBuffer final : public Buffer {
 class HeapBuffer final : public Buffer {
  public:
   HeapBuffer(void* data, size_t size) : Buffer(static_cast<std::byte*>(data), size, nullptr) {}
-  ~HeapBuffer() override { std::free(data()); }
+  ~HeapBuffer() override { ::operator delete(data(), std::align_val_t{kLine}); }
 };
 
 class MappedBuffer final : public Buffer {
@@ -147,8 +147,8 @@ class MappedBuffer final : public Buffer {
 absl::StatusOr<BufferPtr> AllocateHost(size_t bytes) {
   if (bytes <= kLine) return std::make_shared<TinyBuffer>(bytes);
   if (bytes < kSmallestMapped) {
-    void* data = nullptr;
-    if (posix_memalign(&data, kLine, bytes) == 0) return std::make_shared<HeapBuffer>(data, bytes);
+    void* data = ::operator new(bytes, std::align_val_t{kLine}, std::nothrow);
+    if (data != nullptr) return std::make_shared<HeapBuffer>(data, bytes);
   } else if (const Block block = Cache().Take(RoundUp(bytes, kPage)); block.data != nullptr) {
     return std::make_shared<MappedBuffer>(block, bytes);
   }

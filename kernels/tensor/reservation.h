@@ -29,9 +29,10 @@ class Reservation {
   Reservation(Reservation&& other) noexcept
       : budget_(other.budget_), bytes_(std::exchange(other.bytes_, 0)) {}
   Reservation& operator=(Reservation&& other) noexcept {
-    Reservation taken(std::move(other));
-    std::swap(budget_, taken.budget_);
-    std::swap(bytes_, taken.bytes_);
+    const size_t taken = std::exchange(other.bytes_, 0);
+    if (bytes_ != 0) budget_->Give(bytes_);
+    budget_ = other.budget_;
+    bytes_ = taken;
     return *this;
   }
   ~Reservation() {

@@ -61,6 +61,11 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     // Finds a client that has vanished, whose streams would otherwise keep their tensors.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120000);
+    // Left to size the window itself, gRPC buffers tens of megabytes a stream that admission cannot
+    // see. This one fills a 25 Gbit/s link at a round trip of a millisecond.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 2 << 20);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     if (!is_unix || !SocketIsLive(std::string_view(address).substr(5))) {
       server_ = builder.BuildAndStart();

@@ -147,7 +147,8 @@ absl::Status RunInputs::AllocateChunked(const Target& target, Reservation& reser
 }
 
 Task<absl::Status> RunInputs::ReceiveChunks(Target& target, Reservation& reservation) {
-  // Writing to a GPU may wait for its completion thread, which may be this one.
+  // The run before may have left this coroutine on a GPU's completion thread, which copying would
+  // hold up.
   if (target.gpu != nullptr) co_await MoveTo(parts_.workers);
   absl::Status status = AllocateChunked(target, reservation);
   if (IsDeviceFull(status) && parts_.store.DropReplicas(target.gpu)) {
