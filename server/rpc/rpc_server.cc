@@ -7,14 +7,18 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
 #include "grpcpp/health_check_service_interface.h"
+#include "grpcpp/impl/server_callback_handlers.h"
+#include "grpcpp/impl/service_type.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
-#include "server/rpc/grpc_call.h"
+#include "server/rpc/stream_call.h"
+#include "server/rpc/unary_call.h"
 
 namespace tensord {
 namespace {
 
+constexpr const char* kRunPath = "/tensord.v1.TensorService/Run";
 constexpr const char* kServiceName = "tensord.v1.TensorService";
 
 // gRPC would unlink the socket of a server that is running, and take its place.
@@ -27,6 +31,18 @@ bool SocketIsLive(std::string_view path) {
   close(probe);
   return live;
 }
+
+// Registers one unary method whose messages stay serialised, as generated code would.
+class RawUnaryService final : public grpc::Service {
+ public:
+  template <typename Handler>
+  RawUnaryService(const char* path, Handler handler) {
+    using grpc::internal::RpcMethod;
+    AddMethod(new grpc::internal::RpcServiceMethod(path, RpcMethod::NORMAL_RPC, nullptr));
+    MarkMethodRawCallback(
+        0, new grpc::internal::CallbackUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(handler));
+  }
+};
 
 class GrpcServer final : public RpcServer, private grpc::CallbackGenericService {
  public:
@@ -53,6 +69,7 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     grpc::ServerBuilder builder;
     int port = 0;
     builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+    builder.RegisterService(&run_);
     builder.RegisterCallbackGenericService(this);
     builder.SetMaxReceiveMessageSize(static_cast<int>(service_.limits.max_message_size));
     // A second server on the port must fail, not share the calls.
@@ -98,13 +115,16 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
  private:
   using Calls = absl::flat_hash_map<GrpcCall*, std::shared_ptr<GrpcCall>>;
 
-  grpc::ServerGenericBidiReactor* CreateReactor(
-      grpc::GenericCallbackServerContext* context) override {
-    auto call = std::make_shared<GrpcCall>(service_, *context, [this](GrpcCall* done) {
+  GrpcCall::OnOver Forget() {
+    return [this](GrpcCall* call) {
       Calls::node_type last_reference;
       const absl::MutexLock lock(mutex_);
-      last_reference = calls_.extract(done);
-    });
+      last_reference = calls_.extract(call);
+    };
+  }
+
+  template <typename Reactor>
+  Reactor* Serve(const std::shared_ptr<Reactor>& call) {
     {
       const absl::MutexLock lock(mutex_);
       calls_.emplace(call.get(), call);
@@ -113,7 +133,20 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     return call.get();
   }
 
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    return Serve(std::make_shared<StreamCall>(service_, *context, Forget()));
+  }
+
   Service& service_;
+  // Run alone is worth registering: its latency counts, and a generic call's is a tenth longer.
+  RawUnaryService run_{
+      kRunPath, [this](grpc::CallbackServerContext* context, const grpc::ByteBuffer* request,
+                       grpc::ByteBuffer* reply) {
+        // Takes the request's bytes, which gRPC would otherwise hold until the call ends.
+        return Serve(std::make_shared<UnaryCall>(service_, *context, kRunPath, Forget(),
+                                                 const_cast<grpc::ByteBuffer&>(*request), *reply));
+      }};
   std::string address_;
   mutable absl::Mutex mutex_;
   Calls calls_ ABSL_GUARDED_BY(mutex_);
