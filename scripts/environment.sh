@@ -16,13 +16,13 @@ conda_tool() {
 
 fetch_micromamba() {
   local version=2.3.2-0 tool="$deps/micromamba"
+  local sum=ffc3cb8d52d4d6b354bdbb979c407719c485392b74e462cbd50811aa88e58f85
   local url="https://github.com/mamba-org/micromamba-releases/releases/download/$version/micromamba-linux-64"
   if [[ ! -x $tool ]]; then
     say "fetching micromamba $version"
     mkdir -p "$deps"
     if ! curl -fsSL --retry 2 --connect-timeout 20 -o "$tool.part" "$url" ||
-      ! sum=$(curl -fsSL --retry 2 --connect-timeout 20 "$url.sha256") ||
-      ! sha256sum --check --status <<<"${sum%% *}  $tool.part"; then
+      ! sha256sum --check --status <<<"$sum  $tool.part"; then
       rm -f "$tool.part"
       die "could not fetch $url. Install micromamba, mamba or conda" \
         "(https://mamba.readthedocs.io), put it on PATH and run this again."

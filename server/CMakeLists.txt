@@ -8,6 +8,8 @@ target_link_libraries(tensord_options PRIVATE tensord_tensor CLI11::CLI11 tomlpl
 target_compile_definitions(tensord_options PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
 
 add_library(tensord_allocator OBJECT allocator.cc)
+# A sanitizer build includes one of Abseil's headers in every source.
+target_link_libraries(tensord_allocator PRIVATE absl::config)
 if(NOT TENSORD_SANITIZE)
   target_link_libraries(tensord_allocator PUBLIC mimalloc)
   target_compile_definitions(tensord_allocator PRIVATE TENSORD_MIMALLOC)
