@@ -10,6 +10,8 @@ option(TENSORD_TESTS "Build the tests and benchmarks" ON)
 include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
 
+# A later package sets this too; set only there, it would change every flag at the second configure.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
