@@ -19,9 +19,13 @@ void Context::ForEachPiece(int64_t count, absl::FunctionRef<void(int64_t)> piece
     for (int64_t i = 0; i < count && (i == 0 || !stopped()); ++i) piece(i);
     return;
   }
-  workers->ParallelFor(count, [&](int64_t i) {
-    if (!stopped()) piece(i);
-  });
+  // In waves, or a stopped job would still have to count through all its pieces.
+  constexpr int64_t kWave = int64_t{1} << 16;
+  for (int64_t first = 0; first < count && !stopped(); first += kWave) {
+    workers->ParallelFor(std::min(kWave, count - first), [&](int64_t i) {
+      if (!stopped()) piece(first + i);
+    });
+  }
 }
 
 void Context::ForEachRange(int64_t count, int64_t grain,

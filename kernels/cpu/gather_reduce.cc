@@ -79,6 +79,7 @@ class Reducer {
     });
     for (const int64_t bag : huge_bags) {
       for (int64_t column = 0; column < width_; column += kTileColumns) {
+        if (bad_id_ || context_.stopped()) return !bad_id_;
         ReduceHugeBag(ColumnsAt(column), bag, column);
       }
     }

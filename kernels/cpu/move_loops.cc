@@ -198,7 +198,14 @@ HWY_INLINE void WithRowWriter(const std::byte* to, int64_t bytes, bool stream, c
 void CopyRows(std::byte* to, const std::byte* from, int64_t stride_bytes, int64_t rows,
               int64_t row_bytes, bool stream) {
   WithRowWriter(to, row_bytes, stream, [=](auto writer) HWY_ATTR {
-    for (int64_t i = 0; i < rows; ++i) writer.Copy(to + i * writer.bytes, from + i * stride_bytes);
+    // The processor does not fetch ahead well for rows of a few lines with gaps between them.
+    constexpr int64_t kRowsAhead = 16;
+    const int64_t fetch_bytes = writer.bytes >= kLine && writer.bytes < kLongRow ? writer.bytes : 0;
+    for (int64_t i = 0; i < rows; ++i) {
+      const int64_t ahead = (i + kRowsAhead) * stride_bytes;
+      for (int64_t at = 0; at < fetch_bytes; at += kLine) Prefetch(from, ahead + at);
+      writer.Copy(to + i * writer.bytes, from + i * stride_bytes);
+    }
   });
 }
 

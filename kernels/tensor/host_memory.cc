@@ -121,10 +121,16 @@ class TinyBuffer final : public Buffer {
   alignas(16) std::byte storage_[kLine];
 };
 
+// Aligns within a plain allocation, which is quicker to get than an aligned one.
 class HeapBuffer final : public Buffer {
  public:
-  HeapBuffer(void* data, size_t size) : Buffer(static_cast<std::byte*>(data), size, nullptr) {}
-  ~HeapBuffer() override { ::operator delete(data(), std::align_val_t{kLine}); }
+  HeapBuffer(std::byte* block, size_t size)
+      : Buffer(block + -reinterpret_cast<uintptr_t>(block) % kLine, size, nullptr), block_(block) {
+    ASAN_POISON_MEMORY_REGION(data() + size, block + kLine - data());
+  }
+
+ private:
+  std::unique_ptr<std::byte[]> block_;
 };
 
 class MappedBuffer final : public Buffer {
@@ -147,7 +153,7 @@ class MappedBuffer final : public Buffer {
 absl::StatusOr<BufferPtr> AllocateHost(size_t bytes) {
   if (bytes <= kLine) return std::make_shared<TinyBuffer>(bytes);
   if (bytes < kSmallestMapped) {
-    void* data = ::operator new(bytes, std::align_val_t{kLine}, std::nothrow);
+    auto* data = new (std::nothrow) std::byte[bytes + kLine];
     if (data != nullptr) return std::make_shared<HeapBuffer>(data, bytes);
   } else if (const Block block = Cache().Take(RoundUp(bytes, kPage)); block.data != nullptr) {
     return std::make_shared<MappedBuffer>(block, bytes);

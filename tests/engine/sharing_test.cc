@@ -48,6 +48,14 @@ class AdmissionTest : public ::testing::Test {
     return answer && answer->ok();
   }
 
+  // Giving memory back admits those that still wait, which must give theirs back too.
+  void TearDown() override {
+    do {
+      workers_.RunAll();
+      for (Answer& answer : answers_) answer.reset();
+    } while (admission_.used() != 0);
+  }
+
   ManualWorkers workers_;
   Admission admission_{160 * kMiB, absl::Hours(1), workers_};
   std::deque<Answer> answers_;
