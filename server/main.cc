@@ -10,7 +10,6 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/ops/ops.h"
-#include "kernels/tensor/host_memory.h"
 #include "server/allocator.h"
 #include "server/options.h"
 #include "server/rpc/rpc_server.h"
@@ -22,7 +21,6 @@ namespace {
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 // How long health says NOT_SERVING after a GPU is lost, so that a prober sees it.
 constexpr absl::Duration kDelayAfterLoss = absl::Seconds(1);
-constexpr absl::Duration kKeepFreeMemory = absl::Seconds(2);
 
 sigset_t StopSignals() {
   sigset_t signals;
@@ -106,7 +104,6 @@ class Supervisor {
     server_.InspectCalls(options_.stall_timeout);
     if (absl::Now() - last_tidied_ >= absl::Seconds(1)) {
       parts.store.Expire();
-      TrimHostMemory(kKeepFreeMemory);
       TrimAllocator();
       parts.placement.cpu().device->Trim();
       for (Accelerator* gpu : parts.placement.gpus()) gpu->Trim();

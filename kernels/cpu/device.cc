@@ -134,7 +134,7 @@ class CpuDevice final : public Device {
   void Trim() override { TrimHostMemory(kMostIdleTime); }
 
  private:
-  static constexpr absl::Duration kMostIdleTime = absl::Seconds(5);
+  static constexpr absl::Duration kMostIdleTime = absl::Seconds(2);
 
   void Post(Job job, JobDone done) {
     {
