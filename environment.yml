@@ -10,6 +10,8 @@ dependencies:
   - spdlog=1.17.0
   - prometheus-cpp=1.3.0
   - libhwy=1.4.0
+  # The default build brings OpenMP, and with it a second thread pool.
+  - onednn=3.13.4=threadpool_*
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - tomlplusplus=3.3.0

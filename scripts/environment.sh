@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Installs pinned dependencies under .deps and puts them on the path. Expects $root.
 
-deps="${root:?}/.deps"
+# Resolved, so that several checkouts may share one folder through a link.
+deps=$(realpath -m "${root:?}/.deps")
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 die() {
