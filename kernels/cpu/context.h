@@ -36,6 +36,10 @@ struct Context {
   Tuning tuning;
   Workers* workers = nullptr;                  // Null runs all pieces on the calling thread.
   const Cancellation* cancellation = nullptr;  // May be null.
+  // As much as the step's kernel asked for: uninitialised, and aligned to a cache line.
+  std::byte* scratch = nullptr;
+
+  int threads() const { return workers != nullptr ? workers->size() : 1; }
 
   std::byte* data(const View& view) const { return slots[view.slot] + view.byte_offset(); }
 
@@ -46,7 +50,7 @@ struct Context {
 
   // How many items of this size make a piece; at least one.
   int64_t ItemsPerPiece(int64_t item_bytes) const {
-    return std::max<int64_t>(1, tuning.piece_bytes / item_bytes);
+    return std::max<int64_t>(1, tuning.piece_bytes / std::max<int64_t>(1, item_bytes));
   }
 
   // Calls piece(0) to piece(count - 1), in any order and perhaps at once. Leaves out those that
@@ -56,6 +60,11 @@ struct Context {
   // The same, over [0, count) in ranges of `grain`.
   void ForEachRange(int64_t count, int64_t grain,
                     absl::FunctionRef<void(int64_t begin, int64_t end)> range) const;
+
+  // As ForEachPiece. Pieces that run at once get different lanes, below threads(), by which each
+  // finds its own part of the scratch memory.
+  void ForEachPieceInLane(int64_t count,
+                          absl::FunctionRef<void(int64_t piece, int lane)> piece) const;
 };
 
 }  // namespace tensord::cpu

@@ -2,6 +2,7 @@
 #ifndef TENSORD_KERNELS_GRAPH_ARGS_H_
 #define TENSORD_KERNELS_GRAPH_ARGS_H_
 
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -11,10 +12,10 @@
 
 namespace tensord {
 
-// Holds the alternative that suits its parameter's kind: a kBool is an int64_t, and a choice is
-// the schema's own spelling.
-using Argument =
-    std::variant<std::monostate, View, int64_t, Shape, double, std::string_view, DType>;
+// Holds the alternative that suits its parameter's kind: a kBool is an int64_t, a choice is the
+// schema's own spelling, and a kString is a list of one.
+using Argument = std::variant<std::monostate, View, int64_t, Shape, double, std::string_view, DType,
+                              Views, std::vector<double>, std::vector<std::string>>;
 
 // The value of a setting, from an attribute or from a host tensor.
 absl::StatusOr<Argument> ReadSetting(const Parameter& parameter, const Literal& literal);
@@ -22,43 +23,68 @@ absl::StatusOr<Argument> ReadSetting(const Parameter& parameter, const Tensor& t
 
 absl::Status CheckDType(const Parameter& parameter, DType dtype);
 
-// A getter takes the name of a parameter of that kind which has a value.
+// A getter takes the name of a parameter of that kind which has a value. Input views may have any
+// strides, 0 too.
 class Args {
  public:
-  Args(const Schema& schema, std::vector<Argument> arguments, int64_t named_results,
-       int64_t max_results)
-      : schema_(schema),
-        arguments_(std::move(arguments)),
-        named_results_(named_results),
-        max_results_(max_results) {}
+  // What is known of a node beside its arguments.
+  struct Node {
+    // For each result, whether something reads it; all of them if this is empty.
+    std::vector<bool> wanted;
+    int64_t named_results = 0;
+    int64_t max_results = 0;
+    int index = 0;
+    Shape measured;
+    Views carried;
+  };
 
-  bool Has(std::string_view name) const { return Get(name).index() != 0; }
-  const View& Input(std::string_view name) const { return std::get<View>(Get(name)); }
-  int64_t Int(std::string_view name) const { return std::get<int64_t>(Get(name)); }
-  Dims Ints(std::string_view name) const { return std::get<Shape>(Get(name)); }
-  double Float(std::string_view name) const { return std::get<double>(Get(name)); }
+  // Borrows both.
+  Args(const Schema& schema, absl::Span<const Argument> arguments, const Node& node)
+      : schema_(schema), arguments_(arguments), node_(node) {}
+
+  const Schema& schema() const { return schema_; }
+
+  bool Has(std::string_view name) const;
+  const View& Input(std::string_view name) const;
+  const Views& Inputs(std::string_view name) const;
+  int64_t Int(std::string_view name) const;
+  Dims Ints(std::string_view name) const;
+  double Float(std::string_view name) const;
+  absl::Span<const double> Floats(std::string_view name) const;
   bool Bool(std::string_view name) const { return Int(name) != 0; }
-  std::string_view Choice(std::string_view name) const {
-    return std::get<std::string_view>(Get(name));
-  }
-  DType Type(std::string_view name) const { return std::get<DType>(Get(name)); }
+  std::string_view Choice(std::string_view name) const;
+  std::string_view String(std::string_view name) const { return Strings(name)[0]; }
+  absl::Span<const std::string> Strings(std::string_view name) const;
+  DType Type(std::string_view name) const;
 
+  // What Schema::Measuring found; empty if it was left out.
+  Dims Measured() const { return node_.measured; }
+  const View& Carried(int i) const { return node_.carried[i]; }
+
+  // Whether something reads result `i`. Steps that only lead to others are dropped anyway.
+  bool Wants(size_t i) const;
   // How many outputs the graph's node names; 0 if it leaves that to the operator.
-  int64_t named_results() const { return named_results_; }
+  int64_t named_results() const { return node_.named_results; }
   // A variadic operator calls this before it makes that many results.
   absl::Status CheckResultCount(int64_t count) const;
+  // The node's place in its graph, by which random numbers without a seed differ.
+  int node_index() const { return node_.index; }
 
  private:
   const Argument& Get(std::string_view name) const;
 
   const Schema& schema_;
-  std::vector<Argument> arguments_;  // In the order of the parameters.
-  int64_t named_results_;
-  int64_t max_results_;
+  absl::Span<const Argument> arguments_;  // In the order of the parameters.
+  const Node& node_;
 };
 
-// `axis` as a number from 0, where negative ones count from the end. `what` names it in the error.
-absl::StatusOr<int> ResolveAxis(std::string_view what, int64_t axis, const View& x);
+// `axis` as a number from 0, where negative ones count from the end. `what` names it in the error,
+// and `tensor` names x.
+absl::StatusOr<int> ResolveAxis(std::string_view what, int64_t axis, const View& x,
+                                std::string_view tensor = "x");
+// The same for a list, in its order. An axis that comes twice is an error.
+absl::StatusOr<Shape> ResolveAxes(std::string_view what, Dims axes, const View& x,
+                                  std::string_view tensor = "x");
 
 }  // namespace tensord
 

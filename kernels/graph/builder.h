@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -17,49 +18,76 @@ struct Named {
   View view;
 };
 
-// Part of an axis, which the caller has checked. Moves no bytes.
-View SliceView(View x, int axis, int64_t start, int64_t size);
+// Runs a binding's steps on the calling thread. `slots` holds where each slot begins, on the host.
+using Evaluator = absl::Status (*)(const Binding& binding, absl::Span<std::byte* const> slots);
 
-// Collects the primitives that operators lower to. Values are views, so an operator that only
-// rearranges adds no step; bytes move when a primitive or an output needs them dense. A method
-// fails only when its result's size overflows.
+struct BuildOptions {
+  // Works out what depends only on constants. Without one, nothing can be.
+  Evaluator evaluator = nullptr;
+  bool optimize = true;  // Whether to fold, fuse and reuse memory.
+  int64_t max_steps = 100000;
+};
+
+// Collects the primitives that operators lower to; the functions of lower/ are the words to do that
+// in. Values are views, so an operator that only rearranges adds no step. Each slot is written by
+// one step.
+//
+// The first error sticks, so that a lowering reads like its formula. After it no step is kept, and
+// each function still returns a view of the right rank, whose sizes may be wrong or zero.
 class Builder {
  public:
-  // All inputs come before anything else. `shape` has passed CheckedByteSize.
-  View AddInput(DType dtype, Dims shape);
+  explicit Builder(BuildOptions options = {});
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  ~Builder();
+
+  // A loop whose length a client chooses must stop once this is false.
+  bool ok() const { return status_.ok(); }
+  const absl::Status& status() const { return status_; }
+  void Fail(absl::Status status);
 
   // Names the operator or node that the next steps come from.
   void set_origin(std::string_view origin) { origin_ = origin; }
 
-  absl::StatusOr<View> Convert(const View& x, DType to);
-  // Sets `op.wide`.
-  absl::StatusOr<View> Affine(const View& x, tensord::Affine op);
+  // All inputs come before anything else. `shape` has passed CheckedByteSize.
+  View AddInput(DType dtype, Dims shape);
 
-  // Indices may have any integer dtype. `w` is [rows, width]; the result is ids' shape plus width.
-  absl::StatusOr<View> GatherRows(const Named& w, const Named& ids, Padding padding);
-  // Without offsets, each row of the two-dimensional `ids` is a bag.
-  absl::StatusOr<View> GatherReduce(const Named& w, const Named& ids,
-                                    const std::optional<Named>& offsets,
-                                    const std::optional<Named>& weights, Reduction reduction,
-                                    Padding padding);
-  absl::StatusOr<View> PadSegments(const Named& x, const Named& offsets, int64_t length);
+  // A host tensor that never changes.
+  View AddConstant(const Tensor& tensor);
+  // Copies the elements. Bindings are cached and their constants travel with each job, so a table
+  // whose size a client chooses is better computed by steps; past 16 MiB in all, this fails.
+  View AddConstant(DType dtype, Dims shape, const void* elements);
+  // Of rank 0, by ConvertElement.
+  View AddScalar(DType dtype, double value);
+  // A flat int64 list.
+  View AddInts(Dims values);
 
-  // Makes the outputs dense and plans memory. An output that is `kept` (false past the end) fills
-  // its slot, so that it never pins a larger buffer.
-  Binding Finish(std::vector<View> outputs, absl::Span<const bool> kept) &&;
+  // A dense value for a step to write. Fails if its size overflows or its rank is too high.
+  View NewValue(DType dtype, Dims shape);
+
+  // Sets the step's origin, and its work_bytes, if 0, to the size of its operands. Drops a step
+  // that cannot fault and whose outputs are all empty, so that a kernel never meets one.
+  void Emit(Step step);
+  // A step with one new output, which it returns.
+  View Emit(Primitive primitive, Views inputs, DType dtype, Dims shape, size_t work_bytes = 0);
+
+  // The elements of a value that depends only on constants, such as a shape's.
+  absl::StatusOr<Tensor> Evaluate(const View& x);
+
+  // Makes the outputs dense, runs the passes and plans memory. An output that is `kept` (false past
+  // the end) fills its slot, so that it never pins a larger buffer.
+  absl::StatusOr<Binding> Finish(Views outputs, absl::Span<const bool> kept) &&;
 
  private:
-  View NewValue(DType dtype, Dims shape);
-  absl::StatusOr<View> NewResult(DType dtype, Dims shape);
-  View Dense(const View& x);
-  // Each appends an input to `step`: dense, and for the last two flat.
-  void AddTable(Step& step, const Named& table);
-  void AddFlat(Step& step, const Named& operand);
-  absl::Status AddIndex(Step& step, const Named& index);
-  void Emit(Step step, size_t read_bytes);
+  class Folder;
 
+  void MakeOutputsDense(Views& outputs, absl::Span<const bool> kept);
+
+  const BuildOptions options_;
   Binding binding_;
   std::string origin_;
+  absl::Status status_;
+  std::unique_ptr<Folder> folder_;
 };
 
 }  // namespace tensord

@@ -6,19 +6,31 @@
 
 namespace tensord {
 
+Registry AllOps();
+
+void AddActivationOps(Registry& ops);
+void AddArithmeticOps(Registry& ops);
+void AddAttentionOps(Registry& ops);
+void AddControlOps(Registry& ops);
+void AddConvolutionOps(Registry& ops);
+void AddCreationOps(Registry& ops);
+void AddDetectionOps(Registry& ops);
 void AddElementwiseOps(Registry& ops);
 void AddEmbeddingOps(Registry& ops);
+void AddIndexingOps(Registry& ops);
+void AddLossOps(Registry& ops);
+void AddMatMulOps(Registry& ops);
+void AddNormalizationOps(Registry& ops);
+void AddPoolingOps(Registry& ops);
+void AddQuantizationOps(Registry& ops);
 void AddRaggedOps(Registry& ops);
+void AddRandomOps(Registry& ops);
+void AddRecurrentOps(Registry& ops);
+void AddReductionOps(Registry& ops);
+void AddResamplingOps(Registry& ops);
 void AddShapeOps(Registry& ops);
-
-inline Registry AllOps() {
-  Registry ops;
-  AddElementwiseOps(ops);
-  AddEmbeddingOps(ops);
-  AddRaggedOps(ops);
-  AddShapeOps(ops);
-  return ops;
-}
+void AddSignalOps(Registry& ops);
+void AddSortingOps(Registry& ops);
 
 }  // namespace tensord
 

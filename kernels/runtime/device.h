@@ -32,6 +32,7 @@ struct Job {
   absl::InlinedVector<bool, 8> to_host;
   // May be null. Outlives the job.
   const Cancellation* cancellation = nullptr;
+  bool time_steps = false;
 
   bool stopped() const { return cancellation != nullptr && cancellation->stopped(); }
 };
@@ -42,6 +43,7 @@ struct JobResult {
   absl::Status status;
   Tensors outputs;
   Timing timing;
+  std::vector<float> step_seconds;  // For each step, if the job asked for it and succeeded.
 };
 
 struct DeviceStats {
@@ -74,6 +76,8 @@ class Device {
   // The processor and its vector instructions, or the GPU's model.
   virtual std::string description() const = 0;
   virtual const KernelTable& kernels() const = 0;
+  // The host memory that a job takes beside its slots. `binding` has passed kernels().Check.
+  virtual size_t HostScratchBytes(const Binding& /*binding*/) const { return 0; }
   // Reads only counters, so placement asks at every run.
   virtual DeviceStats stats() const = 0;
 

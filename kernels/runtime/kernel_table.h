@@ -1,35 +1,39 @@
 #ifndef TENSORD_KERNELS_RUNTIME_KERNEL_TABLE_H_
 #define TENSORD_KERNELS_RUNTIME_KERNEL_TABLE_H_
 
-#include <array>
 #include <string_view>
-#include <variant>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "kernels/graph/binding.h"
 
 namespace tensord {
 
-// Which primitives a back end has kernels for, by the dtype of a step's first input.
+// Which primitives a back end has kernels for, by the dtype of a step's first operand.
 class KernelTable {
  public:
   // `device` is "cpu" or "cuda", and is not copied.
   explicit KernelTable(std::string_view device) : device_(device) {}
-
-  template <typename P>
-  KernelTable& Add(DTypeSet dtypes) {
-    dtypes_[Primitive(P{}).index()] = dtypes;
-    return *this;
-  }
 
   std::string_view device() const { return device_; }
 
   // UNIMPLEMENTED, with the dtypes that would do, if a step has no kernel.
   absl::Status Check(const Binding& binding) const;
 
+ protected:
+  // Kernels are numbered in the order in which they are added.
+  void AddKind(const PrimitiveKind* kind, DTypeSet dtypes) { kinds_.emplace_back(kind, dtypes); }
+  // The number of the step's kernel, or the count of them if there is none.
+  size_t NumberOf(const Step& step) const {
+    size_t i = 0;
+    while (i < kinds_.size() && kinds_[i].first != step.primitive.kind()) ++i;
+    return i;
+  }
+
  private:
   std::string_view device_;
-  std::array<DTypeSet, std::variant_size_v<Primitive>> dtypes_;
+  std::vector<std::pair<const PrimitiveKind*, DTypeSet>> kinds_;
 };
 
 }  // namespace tensord

@@ -11,6 +11,7 @@
 #include "formats/tensor_header.h"
 #include "kernels/graph/graph.h"
 #include "kernels/runtime/device.h"
+#include "kernels/runtime/explanation.h"
 #include "kernels/runtime/plan.h"
 #include "kernels/runtime/task.h"
 #include "server/store/scope.h"
@@ -34,6 +35,12 @@ struct RunSpec {
   std::string_view device;
   size_t message_bytes = 0;  // In memory until the run has read its inputs.
   bool is_put = false;       // The graph only passes its one input on, to be stored.
+
+  // A loaded program's plan, in place of `graph`; `inputs` has an entry for each of the plan's.
+  std::shared_ptr<const Plan> plan;
+  // kPlan runs and changes nothing, and gives no outputs.
+  enum class Explain : uint8_t { kNo, kPlan, kRun };
+  Explain explain = Explain::kNo;
 };
 
 struct RunOutcome {
@@ -46,6 +53,7 @@ struct RunOutcome {
   Tensors outputs;
   // For each entry of store_as; 0 for an empty one.
   absl::InlinedVector<uint64_t, 2> versions;
+  Explanation explanation;  // If the spec asks for one.
 };
 
 // The caller's side of a run. The scheduler makes one call at a time.

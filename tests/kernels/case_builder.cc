@@ -136,7 +136,11 @@ void CaseBuilder::AddStep(const Primitive& primitive, const std::vector<View>& i
         {.name = absl::StrCat("input", step.labels.size()), .shape = input.shape});
     binding_.work_bytes += input.bytes();
   }
-  for (const View& output : outputs) binding_.work_bytes += output.bytes();
+  for (const View& output : outputs) {
+    binding_.work_bytes += output.bytes();
+    const auto is_same = [&](const View& input) { return input.slot == output.slot; };
+    if (std::ranges::none_of(inputs, is_same)) binding_.outputs.push_back(output);
+  }
   binding_.steps.push_back(std::move(step));
 }
 
@@ -144,11 +148,12 @@ View CaseBuilder::Apply(const Primitive& primitive, const std::vector<View>& inp
                         const Shape& shape) {
   View output = NewView(dtype, shape);
   AddStep(primitive, inputs, {output});
-  binding_.outputs.push_back(output);
   return output;
 }
 
-void CaseBuilder::ApplyInPlace(const Affine& op, const View& view) { AddStep(op, {view}, {view}); }
+void CaseBuilder::ApplyInPlace(const Primitive& primitive, const View& view) {
+  AddStep(primitive, {view}, {view});
+}
 
 View CaseBuilder::Copy(const std::vector<View>& parts, bool one_slot) {
   std::vector<View> outputs;
@@ -166,7 +171,6 @@ View CaseBuilder::Copy(const std::vector<View>& parts, bool one_slot) {
     for (const View& part : parts) outputs.push_back(NewView(part.dtype, part.shape));
   }
   AddStep(StridedCopy{}, parts, outputs);
-  binding_.outputs.insert(binding_.outputs.end(), outputs.begin(), outputs.end());
   return outputs[0];
 }
 
@@ -196,6 +200,14 @@ const std::vector<KernelCase>& KernelCases() {
     CaseTable table;
     AddDenseCases(table);
     AddIndexedCases(table);
+    AddCheckCases(table);
+    AddContractionCases(table);
+    AddMapCases(table);
+    AddMovementCases(table);
+    AddRandomCases(table);
+    AddReductionCases(table);
+    AddRowCases(table);
+    AddSpatialCases(table);
     return std::move(table).Take();
   }());
   return *kCases;

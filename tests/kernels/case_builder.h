@@ -44,7 +44,13 @@ class CaseBuilder {
   View Apply(const Primitive& primitive, const std::vector<View>& inputs, DType dtype,
              const Shape& shape);
   // Adds a step that overwrites an earlier step's output.
-  void ApplyInPlace(const Affine& op, const View& view);
+  void ApplyInPlace(const Primitive& primitive, const View& view);
+  // For a step with several outputs, or none: each is from NewView, or an earlier step's.
+  void AddStep(const Primitive& primitive, const std::vector<View>& inputs,
+               const std::vector<View>& outputs);
+  View NewView(DType dtype, const Shape& shape);
+  // Where a view begins, to give an input other values.
+  std::byte* data(const View& view) { return slots_[view.slot].data() + view.byte_offset(); }
   // Adds a StridedCopy, and returns its first output. With `one_slot` the outputs lie side by side.
   View Copy(const std::vector<View>& parts, bool one_slot = false);
 
@@ -52,9 +58,6 @@ class CaseBuilder {
 
  private:
   uint64_t Next();
-  View NewView(DType dtype, const Shape& shape);
-  void AddStep(const Primitive& primitive, const std::vector<View>& inputs,
-               const std::vector<View>& outputs);
 
   uint64_t state_;
   bool aligned_;
@@ -80,6 +83,14 @@ class CaseTable {
 
 void AddDenseCases(CaseTable& table);
 void AddIndexedCases(CaseTable& table);
+void AddCheckCases(CaseTable& table);
+void AddContractionCases(CaseTable& table);
+void AddMapCases(CaseTable& table);
+void AddMovementCases(CaseTable& table);
+void AddRandomCases(CaseTable& table);
+void AddReductionCases(CaseTable& table);
+void AddRowCases(CaseTable& table);
+void AddSpatialCases(CaseTable& table);
 
 }  // namespace tensord::testing
 

@@ -1,9 +1,10 @@
 // What the Affine primitive does to one element. Compiles for the host and for CUDA. Multiplies and
 // adds round separately, so sources that use it are built without contraction into FMA.
-#ifndef TENSORD_KERNELS_GRAPH_AFFINE_H_
-#define TENSORD_KERNELS_GRAPH_AFFINE_H_
+#ifndef TENSORD_KERNELS_GRAPH_PRIMITIVES_AFFINE_H_
+#define TENSORD_KERNELS_GRAPH_PRIMITIVES_AFFINE_H_
 
 #include <cmath>
+#include <string_view>
 
 #include "kernels/tensor/element.h"
 
@@ -14,6 +15,8 @@ enum class Activation : uint8_t { kNone, kRelu, kRelu6, kLeakyRelu };
 // y = activation(x * scale + bias), or activation((x + bias) * scale).
 // Inputs: x, dense, not bool. Outputs: y, of x's dtype and size; it may be the same memory as x.
 struct Affine {
+  static constexpr std::string_view kName = "affine";
+
   double scale = 1;
   double bias = 0;
   double alpha = 0;  // kLeakyRelu's slope.
@@ -111,4 +114,4 @@ TENSORD_HOST_DEVICE T AffineElement(const Affine& op, T x) {
 
 }  // namespace tensord
 
-#endif  // TENSORD_KERNELS_GRAPH_AFFINE_H_
+#endif  // TENSORD_KERNELS_GRAPH_PRIMITIVES_AFFINE_H_

@@ -1,0 +1,7 @@
+#include "kernels/ops/ops.h"
+
+namespace tensord {
+
+void AddArithmeticOps(Registry& /*ops*/) {}
+
+}  // namespace tensord

@@ -1,0 +1,7 @@
+#include "kernels/ops/ops.h"
+
+namespace tensord {
+
+void AddRecurrentOps(Registry& /*ops*/) {}
+
+}  // namespace tensord

@@ -1,0 +1,10 @@
+#include "tests/kernels/case_builder.h"
+#include "tests/kernels/reference.h"
+
+namespace tensord::testing {
+
+void AddMapCases(CaseTable& /*table*/) {}
+
+void AddMapReferences(ReferenceSet& /*references*/) {}
+
+}  // namespace tensord::testing
