@@ -67,7 +67,7 @@ class Node(_message.Message):
     def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., tensors: _Optional[_Mapping[str, Tensor]] = ..., graphs: _Optional[_Mapping[str, Graph]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("op", "attrs", "nodes", "program", "inputs", "outputs", "store_as", "release", "durable", "idle_seconds", "device", "encoding", "id")
+    __slots__ = ("op", "attrs", "nodes", "program", "inputs", "outputs", "store_as", "release", "durable", "idle_seconds", "device", "encoding", "id", "explain")
     class AttrsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +88,7 @@ class RunRequest(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     op: str
     attrs: _containers.MessageMap[str, _struct_pb2.Value]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
@@ -101,21 +102,64 @@ class RunRequest(_message.Message):
     device: str
     encoding: str
     id: str
-    def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., program: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., store_as: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., durable: _Optional[bool] = ..., idle_seconds: _Optional[int] = ..., device: _Optional[str] = ..., encoding: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+    explain: str
+    def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., program: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., store_as: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., durable: _Optional[bool] = ..., idle_seconds: _Optional[int] = ..., device: _Optional[str] = ..., encoding: _Optional[str] = ..., id: _Optional[str] = ..., explain: _Optional[str] = ...) -> None: ...
 
 class RunResponse(_message.Message):
-    __slots__ = ("outputs", "device", "id", "timing", "error")
+    __slots__ = ("outputs", "device", "id", "timing", "error", "explanation")
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     TIMING_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     outputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     device: str
     id: str
     timing: Timing
     error: Error
-    def __init__(self, outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., device: _Optional[str] = ..., id: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+    explanation: Explanation
+    def __init__(self, outputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., device: _Optional[str] = ..., id: _Optional[str] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., explanation: _Optional[_Union[Explanation, _Mapping]] = ...) -> None: ...
+
+class Explanation(_message.Message):
+    __slots__ = ("parts", "peak_bytes", "note", "text")
+    class Step(_message.Message):
+        __slots__ = ("kernel", "detail", "origin", "fused", "outputs", "time_us")
+        KERNEL_FIELD_NUMBER: _ClassVar[int]
+        DETAIL_FIELD_NUMBER: _ClassVar[int]
+        ORIGIN_FIELD_NUMBER: _ClassVar[int]
+        FUSED_FIELD_NUMBER: _ClassVar[int]
+        OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+        TIME_US_FIELD_NUMBER: _ClassVar[int]
+        kernel: str
+        detail: str
+        origin: str
+        fused: _containers.RepeatedScalarFieldContainer[str]
+        outputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
+        time_us: float
+        def __init__(self, kernel: _Optional[str] = ..., detail: _Optional[str] = ..., origin: _Optional[str] = ..., fused: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., time_us: _Optional[float] = ...) -> None: ...
+    class Part(_message.Message):
+        __slots__ = ("device", "within", "runs", "steps", "num_steps")
+        DEVICE_FIELD_NUMBER: _ClassVar[int]
+        WITHIN_FIELD_NUMBER: _ClassVar[int]
+        RUNS_FIELD_NUMBER: _ClassVar[int]
+        STEPS_FIELD_NUMBER: _ClassVar[int]
+        NUM_STEPS_FIELD_NUMBER: _ClassVar[int]
+        device: str
+        within: str
+        runs: int
+        steps: _containers.RepeatedCompositeFieldContainer[Explanation.Step]
+        num_steps: int
+        def __init__(self, device: _Optional[str] = ..., within: _Optional[str] = ..., runs: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[Explanation.Step, _Mapping]]] = ..., num_steps: _Optional[int] = ...) -> None: ...
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    parts: _containers.RepeatedCompositeFieldContainer[Explanation.Part]
+    peak_bytes: int
+    note: str
+    text: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, parts: _Optional[_Iterable[_Union[Explanation.Part, _Mapping]]] = ..., peak_bytes: _Optional[int] = ..., note: _Optional[str] = ..., text: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("queue_us", "compute_us", "transfer_us")
@@ -194,7 +238,7 @@ class GetTensorResponse(_message.Message):
     def __init__(self, tensor: _Optional[_Union[Tensor, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
 
 class TensorInfo(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "device", "durable", "version", "size_bytes", "idle_seconds", "axis_names", "any_rank")
+    __slots__ = ("name", "dtype", "shape", "device", "durable", "version", "size_bytes", "idle_seconds", "axis_names", "any_rank", "has_default")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -205,6 +249,7 @@ class TensorInfo(_message.Message):
     IDLE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     AXIS_NAMES_FIELD_NUMBER: _ClassVar[int]
     ANY_RANK_FIELD_NUMBER: _ClassVar[int]
+    HAS_DEFAULT_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
@@ -215,7 +260,8 @@ class TensorInfo(_message.Message):
     idle_seconds: int
     axis_names: _containers.RepeatedScalarFieldContainer[str]
     any_rank: bool
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ..., durable: _Optional[bool] = ..., version: _Optional[int] = ..., size_bytes: _Optional[int] = ..., idle_seconds: _Optional[int] = ..., axis_names: _Optional[_Iterable[str]] = ..., any_rank: _Optional[bool] = ...) -> None: ...
+    has_default: bool
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., device: _Optional[str] = ..., durable: _Optional[bool] = ..., version: _Optional[int] = ..., size_bytes: _Optional[int] = ..., idle_seconds: _Optional[int] = ..., axis_names: _Optional[_Iterable[str]] = ..., any_rank: _Optional[bool] = ..., has_default: _Optional[bool] = ...) -> None: ...
 
 class ListTensorsRequest(_message.Message):
     __slots__ = ("prefix", "page_size", "page_token")
@@ -289,16 +335,20 @@ class LoadProgramRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., onnx: _Optional[bytes] = ..., durable: _Optional[bool] = ..., max_batch: _Optional[int] = ..., weights: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ...) -> None: ...
 
 class ProgramInfo(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "version")
+    __slots__ = ("name", "inputs", "outputs", "version", "size_bytes", "device")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     name: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
     outputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
     version: int
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., version: _Optional[int] = ...) -> None: ...
+    size_bytes: int
+    device: str
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., version: _Optional[int] = ..., size_bytes: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
 
 class LoadProgramResponse(_message.Message):
     __slots__ = ("program",)
