@@ -3,11 +3,11 @@
 #ifndef TENSORD_TESTS_EMULATION_DIALECT_H_
 #define TENSORD_TESTS_EMULATION_DIALECT_H_
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
+#include "tests/emulation/intrinsics.h"
 #include "tests/emulation/thread.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,google-runtime-int)
@@ -22,55 +22,9 @@
 #define gridDim (::tensord::emulation::place.grid_size)
 #define TENSORD_UNROLL
 #define TENSORD_NO_UNROLL
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,google-runtime-int)
 
 namespace tensord::cuda {
-
-inline void __syncthreads(emulation::Site site = emulation::Site::current()) {
-  emulation::SyncBlock(false, site);
-}
-
-inline int __syncthreads_or(bool vote, emulation::Site site = emulation::Site::current()) {
-  return emulation::SyncBlock(vote, site) ? 1 : 0;
-}
-
-template <typename T>
-T __shfl_sync(uint32_t mask, T value, uint32_t lane, uint32_t width = emulation::kWarpSize,
-              emulation::Site site = emulation::Site::current()) {
-  static_assert(sizeof(T) <= sizeof(uint64_t));
-  const uint32_t own = threadIdx.x % emulation::kWarpSize;
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof(T));
-  bits = emulation::Shuffle(mask, bits, own - own % width + lane % width, site);
-  std::memcpy(&value, &bits, sizeof(T));
-  return value;
-}
-
-template <typename T>
-T __shfl_xor_sync(uint32_t mask, T value, uint32_t flip,
-                  emulation::Site site = emulation::Site::current()) {
-  return __shfl_sync(mask, value, threadIdx.x ^ flip, emulation::kWarpSize, site);
-}
-
-inline void __syncwarp(uint32_t mask = ~0U, emulation::Site site = emulation::Site::current()) {
-  __shfl_xor_sync(mask, 0, 0, site);
-}
-
-inline uint32_t __umulhi(uint32_t a, uint32_t b) {
-  return static_cast<uint32_t>((uint64_t{a} * b) >> 32);
-}
-
-inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
-  return static_cast<uint64_t>((__uint128_t{a} * b) >> 64);
-}
-
-inline uint64_t atomicMin(unsigned long long* address, uint64_t value) {
-  const std::atomic_ref<uint64_t> word(*reinterpret_cast<uint64_t*>(address));
-  uint64_t old = word.load();
-  while (value < old && !word.compare_exchange_weak(old, value)) {
-  }
-  return old;
-}
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,google-runtime-int)
 
 template <typename T>
 void RequireAligned(const T* address) {

@@ -70,23 +70,25 @@ class Grid {
         absl::StrCat(launch_.name, ", block (", place.block.x, ",", place.block.y, "): ", error_));
   }
 
-  bool SyncBlock(bool vote, const Site& site) {
+  int SyncBlock(bool vote, const Site& site) {
     Thread& self = Wait(State::kAtBarrier, site);
     if (at_barrier_ == 0) barrier_site_ = site;
     if (!SameSite(site, barrier_site_)) {
       Fail("divergent barrier: threads wait both at ", Show{barrier_site_}, " and at ", Show{site});
     }
-    any_vote_ |= vote;
+    votes_ += vote ? 1 : 0;
     if (++at_barrier_ == launch_.block) {
-      for (uint32_t i = 0; i < launch_.block; ++i) Release(i, any_vote_ ? 1 : 0);
+      for (uint32_t i = 0; i < launch_.block; ++i) Release(i, votes_);
       at_barrier_ = 0;
-      any_vote_ = false;
+      votes_ = 0;
     }
     self.fiber->Yield();
-    return self.result != 0;
+    return static_cast<int>(self.result);
   }
 
-  uint64_t Shuffle(uint32_t mask, uint64_t offer, uint32_t source_lane, const Site& site) {
+  // With `match`, the result is the lanes that offered the same.
+  uint64_t Shuffle(uint32_t mask, uint64_t offer, uint32_t source_lane, bool match,
+                   const Site& site) {
     const uint32_t lane = place.thread.x % kWarpSize;
     if (((mask >> lane) & (mask >> source_lane) & 1U) == 0) {
       Fail("the shuffle at ", Show{site}, " uses a lane outside its mask");
@@ -102,7 +104,8 @@ class Grid {
       waiting &= ~mask;
       for (uint32_t lanes = mask; lanes != 0; lanes &= lanes - 1) {
         const uint32_t other = warp + std::countr_zero(lanes);
-        Release(other, threads_[warp + threads_[other].source_lane].offer);
+        Release(other, match ? Matching(warp, mask, threads_[other].offer)
+                             : threads_[warp + threads_[other].source_lane].offer);
       }
     }
     self.fiber->Yield();
@@ -159,6 +162,15 @@ class Grid {
     ready_.push_back(index);
   }
 
+  uint32_t Matching(uint32_t warp, uint32_t mask, uint64_t offer) const {
+    uint32_t matching = 0;
+    for (uint32_t lanes = mask; lanes != 0; lanes &= lanes - 1) {
+      const int lane = std::countr_zero(lanes);
+      if (threads_[warp + lane].offer == offer) matching |= 1U << lane;
+    }
+    return matching;
+  }
+
   bool AllAgree(uint32_t warp, const Thread& self) const {
     for (uint32_t lanes = self.mask; lanes != 0; lanes &= lanes - 1) {
       const Thread& other = threads_[warp + std::countr_zero(lanes)];
@@ -213,7 +225,7 @@ class Grid {
   std::array<uint32_t, kMaxBlock / kWarpSize> at_shuffle_ = {};  // For each warp, which lanes.
   uint32_t at_barrier_ = 0;
   Site barrier_site_;
-  bool any_vote_ = false;
+  uint32_t votes_ = 0;
   std::string error_;
 };
 
@@ -241,10 +253,15 @@ absl::Status CheckLimits(const cuda::KernelLaunch& launch) {
 
 }  // namespace
 
-bool SyncBlock(bool vote, Site site) { return running->SyncBlock(vote, site); }
+int SyncBlock(bool vote, Site site) { return running->SyncBlock(vote, site); }
 
 uint64_t Shuffle(uint32_t mask, uint64_t offer, uint32_t source_lane, Site site) {
-  return running->Shuffle(mask, offer, source_lane, site);
+  return running->Shuffle(mask, offer, source_lane, false, site);
+}
+
+uint32_t MatchInWarp(uint32_t mask, uint64_t offer, Site site) {
+  return static_cast<uint32_t>(
+      running->Shuffle(mask, offer, place.thread.x % kWarpSize, true, site));
 }
 
 void* SharedMemory(const void* key, size_t bytes) { return running->SharedMemory(key, bytes); }

@@ -114,6 +114,36 @@ TEST(GridTest, ShufflesExchangeValues) {
   }
 }
 
+__global__ void ShiftInQuarterWarps(int* data) {
+  const double own = data[ThreadInGrid()];
+  data[ThreadInGrid()] =
+      static_cast<int>(1000 * __shfl_up_sync(~0U, own, 3, 8) + __shfl_down_sync(~0U, own, 2, 8));
+}
+
+TEST(GridTest, ShiftsStopAtTheEndsOfAGroup) {
+  const std::vector<int> shifted = Result<ShiftInQuarterWarps>();
+  for (int i = 0; i < static_cast<int>(shifted.size()); ++i) {
+    ASSERT_EQ(shifted[i], 1000 * (i % 8 < 3 ? i : i - 3) + (i % 8 < 6 ? i + 2 : i)) << i;
+  }
+}
+
+__global__ void Ballot(int* data) {
+  data[ThreadInGrid()] = static_cast<int>(__ballot_sync(~0U, threadIdx.x % 4 == 1));
+}
+
+__global__ void Match(int* data) {
+  data[ThreadInGrid()] =
+      static_cast<int>(__match_any_sync(~0U, threadIdx.x % 8) >> threadIdx.x % 8);
+}
+
+__global__ void Count(int* data) { data[ThreadInGrid()] = __syncthreads_count(threadIdx.x < 41); }
+
+TEST(GridTest, VotesTellWhoAndHowMany) {
+  EXPECT_THAT(Result<Ballot>(), Each(0x22222222));
+  EXPECT_THAT(Result<Match>(), Each(0x01010101));
+  EXPECT_THAT(Result<Count>(), Each(41));
+}
+
 __global__ void Vote(int* data) {
   data[ThreadInGrid()] = 10 * __syncthreads_or(threadIdx.x == 7);
   data[ThreadInGrid()] += __syncthreads_or(false);

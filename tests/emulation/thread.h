@@ -30,11 +30,14 @@ inline constinit thread_local Place place;
 // Threads meet only if they wait at the same place in the source.
 using Site = std::source_location;
 
-// Waits for the whole block, and returns whether any thread voted true.
-bool SyncBlock(bool vote, Site site);
+// Waits for the whole block, and returns how many threads voted true.
+int SyncBlock(bool vote, Site site);
 
 // Waits for the lanes in `mask`, and returns what `source_lane` offered.
 uint64_t Shuffle(uint32_t mask, uint64_t offer, uint32_t source_lane, Site site);
+
+// Waits for the lanes in `mask`, and returns those that offered the same as this one.
+uint32_t MatchInWarp(uint32_t mask, uint64_t offer, Site site);
 
 // The block's allocation for `key`, which holds noise at first.
 void* SharedMemory(const void* key, size_t bytes);
