@@ -9,17 +9,22 @@
 
 namespace tensord {
 
-// A view of any strides, or a number, which takes the dtype of the view beside it. Borrows the view.
+// A view of any strides, or a number, which takes the dtype of the view beside it. Borrows the
+// view.
 struct Term {
-  Term(const View& view) : view(&view) {}   // NOLINT(google-explicit-constructor)
+  Term(const View& view) : view(&view) {}  // NOLINT(google-explicit-constructor)
   Term(double number) : number(number) {}  // NOLINT(google-explicit-constructor)
 
   const View* view = nullptr;
   double number = 0;
 };
 
-// Broadcasts the operands against each other. Fails if their shapes or dtypes do not fit.
+// Broadcasts the operands against each other. Fails if their shapes or dtypes do not fit. The
+// result is dense.
 View Apply(Builder& b, MapOp op, std::initializer_list<Term> operands);
+
+// Step::overwritable for a Map of these operands.
+uint32_t OverwritableByMap(const Views& inputs, const View& output);
 
 // By ConvertElement. x itself if it has that dtype.
 View Cast(Builder& b, const View& x, DType to);

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/tensor/element.h"
+
 namespace tensord {
 
 enum class MapOp : uint8_t {
@@ -70,6 +72,18 @@ enum class MapOp : uint8_t {
   // A bool, and two of any dtype.
   kWhere,
 };
+
+inline constexpr int kMapOpCount = static_cast<int>(MapOp::kWhere) + 1;
+
+TENSORD_HOST_DEVICE constexpr int Arity(MapOp op) {
+  if (op == MapOp::kWhere) return 3;
+  return op < MapOp::kAdd || op == MapOp::kNot ? 1 : 2;
+}
+
+TENSORD_HOST_DEVICE constexpr bool GivesBool(MapOp op) {
+  return op == MapOp::kIsNan || op == MapOp::kIsInf ||
+         (op >= MapOp::kEqual && op <= MapOp::kLessEqual);
+}
 
 }  // namespace tensord
 
