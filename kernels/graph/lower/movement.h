@@ -5,8 +5,18 @@
 #define TENSORD_KERNELS_GRAPH_LOWER_MOVEMENT_H_
 
 #include "kernels/graph/builder.h"
+#include "kernels/graph/primitives/combine.h"
 
 namespace tensord {
+
+// A part of a larger tensor of the same rank.
+struct Placed {
+  View view;
+  Shape corner;          // Where its first element goes.
+  uint32_t flipped = 0;  // Bit i: it is read backwards along axis i.
+};
+// A tensor of `shape`, in one pass. There is a part at least; together they cover it exactly once.
+View Assemble(Builder& b, Dims shape, absl::Span<const Placed> parts);
 
 // One or more parts, of one dtype, and of one shape but for `axis`.
 View Concat(Builder& b, const Views& parts, int axis);
@@ -22,9 +32,6 @@ View Take(Builder& b, const View& x, const View& indices, int axis);
 // NumPy's take_along_axis. The result has the shape of `indices`, which has x's rank and is no
 // larger than x along the other axes.
 View TakeAlong(Builder& b, const View& x, const View& indices, int axis);
-
-// How an update meets what is there. Updates apply in row-major order: for kSet the last wins.
-enum class Combine : uint8_t { kSet, kAdd, kMul, kMax, kMin };
 
 // x with `updates`, of the shape of `indices`, at the places that TakeAlong would read.
 View ScatterAlong(Builder& b, const View& x, const View& indices, const View& updates, int axis,
