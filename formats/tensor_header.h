@@ -23,6 +23,8 @@ struct TensorHeader {
   Shape shape;
   std::string_view ref;  // Borrowed from the request.
   uint64_t version = 0;
+  // Chunks come in the order of this, and among equals in the order of the inputs.
+  int position = 0;
 };
 
 // Fails unless `bytes`, which begin at element `first` of a bool tensor, are all 0 or 1.
