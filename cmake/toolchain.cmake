@@ -42,3 +42,12 @@ if(TENSORD_SANITIZE)
                       "SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/unsanitized_libraries.h")
   add_link_options(-fsanitize=${TENSORD_SANITIZE})
 endif()
+
+# For code that runs once for a plan, not once for a run: there is much of it, and it is not hot.
+function(tensord_compile_quickly target)
+  if(TENSORD_SANITIZE)
+    target_compile_options(${target} PRIVATE -O0)
+  else()
+    target_compile_options(${target} PRIVATE -Os)
+  endif()
+endfunction()

@@ -129,7 +129,10 @@ absl::Status Serve(const Options& options) {
 
   const Registry registry = AllOps();
   PlanCache plans(registry, {.max_nodes = static_cast<int64_t>(options.max_nodes),
-                             .max_outputs = static_cast<int64_t>(options.max_outputs)});
+                             .max_outputs = static_cast<int64_t>(options.max_outputs),
+                             .max_iterations = static_cast<int64_t>(options.max_iterations),
+                             .optimize = options.optimize,
+                             .evaluator = cpu::Evaluate});
   Store store(options.max_tensors);
   Placement placement(*cpu, workers->size(), gpus.all, gpus.why_none);
   Scheduler scheduler({*workers, plans, store, admission, placement},

@@ -128,6 +128,9 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
        "Memory to use on each GPU. auto: nearly all that is free."},
       {"Resources", "gpu-timeout", "60s", Time(o.gpu_timeout, false),
        "A GPU whose work makes no progress for this long counts as lost, and the server exits."},
+      {"Resources", "optimize", "on", OneOf(o.optimize, {{"on", true}, {"off", false}}),
+       "off runs each operator by itself, with no folding, fusion or reuse of buffers: a way to "
+       "tell whether those are to blame for a result."},
 
       {"Limits", "max-message-size", "256MiB", Size(o.max_message_size, kKiB, 2047 * kMiB),
        "One request, or one reply of Run. Chunked tensors may be of any size."},
@@ -139,6 +142,8 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
       {"Limits", "max-nodes", "100000", Count(o.max_nodes, 1 << 20), "Nodes in a graph."},
       {"Limits", "max-outputs", "16384", Count(o.max_outputs, 1 << 20),
        "Outputs of a run or of one node."},
+      {"Limits", "max-iterations", "1000000", Count(o.max_iterations, 1 << 30),
+       "Turns of all the loops and scans of one run."},
       {"Limits", "max-tensors", "1000000", Count(o.max_tensors, 1 << 30), "Resident tensors."},
       {"Limits", "max-queue-wait", "30s", Time(o.max_queue_wait, true),
        "How long a run waits for memory before it is UNAVAILABLE."},
@@ -215,6 +220,7 @@ std::map<std::string, uint64_t> Options::Limits() const {
       {"max-requests", max_requests},
       {"max-nodes", max_nodes},
       {"max-outputs", max_outputs},
+      {"max-iterations", max_iterations},
       {"max-tensors", max_tensors},
       {"max-queue-wait", absl::ToInt64Milliseconds(max_queue_wait)},
       {"stall-timeout", absl::ToInt64Milliseconds(stall_timeout)},

@@ -35,6 +35,8 @@ struct Options {
   uint64_t max_requests = 0;
   uint64_t max_nodes = 0;
   uint64_t max_outputs = 0;
+  uint64_t max_iterations = 0;
+  bool optimize = true;
   uint64_t max_tensors = 0;
   absl::Duration max_queue_wait;
   absl::Duration stall_timeout;

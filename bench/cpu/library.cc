@@ -52,10 +52,10 @@ struct Engine {
       attribute.first = name;
       attribute.second.items.emplace_back(value);
     }
-    TD_ASSIGN_OR_RETURN(const Plan plan, Compile(graph, ops, {}));
+    TD_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> plan, Compile(graph, ops, {}));
     Tensors values = inputs;
-    values.resize(plan.num_values);
-    TD_ASSIGN_OR_RETURN(Binding bound, tensord::Bind(plan, 0, values));
+    values.resize(plan->num_values);
+    TD_ASSIGN_OR_RETURN(Binding bound, tensord::Bind(*plan, 0, values));
     binding = std::make_shared<const Binding>(std::move(bound));
     return absl::OkStatus();
   }

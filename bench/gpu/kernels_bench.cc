@@ -18,7 +18,7 @@ struct BenchOperand {
 };
 
 struct BenchRequest {
-  int64_t primitive;  // Its index in Primitive.
+  int64_t primitive;  // Its place in MakePrimitive.
   double scale;
   int64_t reduction;
   int64_t num_inputs;

@@ -19,6 +19,9 @@ std::unique_ptr<Workers> StartWorkers(int threads);
 // which must outlive the device.
 std::unique_ptr<Device> OpenDevice(Workers& workers);
 
+// An Evaluator, for what depends only on constants.
+absl::Status Evaluate(const Binding& binding, absl::Span<std::byte* const> slots);
+
 }  // namespace tensord::cpu
 
 #endif  // TENSORD_KERNELS_CPU_BACKEND_H_

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <atomic>
+#include <vector>
+
 namespace tensord::cpu {
 
 Tuning Tuning::ForThisMachine() {
@@ -36,6 +39,27 @@ void Context::ForEachRange(int64_t count, int64_t grain,
   }
   ForEachPiece(DivideUp(count, grain),
                [&](int64_t i) { range(i * grain, std::min(count, (i + 1) * grain)); });
+}
+
+void Context::ForEachPieceInLane(int64_t count, absl::FunctionRef<void(int64_t, int)> piece) const {
+  if (workers == nullptr || count <= 1) {
+    return ForEachPiece(count, [&](int64_t i) { piece(i, 0); });
+  }
+  struct alignas(kLineBytes) Lane {
+    std::atomic<bool> taken = false;
+  };
+  std::vector<Lane> lanes(threads());
+  ForEachPiece(count, [&](int64_t i) {
+    // A thread goes back to the lane whose memory its cache holds.
+    thread_local size_t last = 0;
+    size_t lane = last % lanes.size();
+    while (lanes[lane].taken.exchange(true, std::memory_order_acquire)) {
+      lane = (lane + 1) % lanes.size();
+    }
+    last = lane;
+    piece(i, static_cast<int>(lane));
+    lanes[lane].taken.store(false, std::memory_order_release);
+  });
 }
 
 }  // namespace tensord::cpu

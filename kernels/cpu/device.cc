@@ -92,14 +92,7 @@ class Slots {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(Workers& workers) : workers_(workers) {
-    kernels_.Add<StridedCopy>(kAnyType)
-        .Add<Convert>(kAnyType)
-        .Add<Affine>(kNumericTypes)
-        .Add<GatherRows>(kAnyType)
-        .Add<GatherReduce>(kNumericTypes)
-        .Add<PadSegments>(kAnyType);
-  }
+  explicit CpuDevice(Workers& workers) : workers_(workers) {}
 
   ~CpuDevice() override {
     const absl::MutexLock lock(mutex_);
@@ -107,7 +100,11 @@ class CpuDevice final : public Device {
   }
 
   const std::string& name() const override { return name_; }
-  const KernelTable& kernels() const override { return kernels_; }
+  const KernelTable& kernels() const override { return AllKernels(); }
+
+  size_t HostScratchBytes(const Binding& binding) const override {
+    return AllKernels().ScratchBytes(binding, workers_.size());
+  }
 
   std::string description() const override {
     return absl::StrCat(ProcessorName(), " (", BestMoveLoops().target, ")");
@@ -160,8 +157,7 @@ class CpuDevice final : public Device {
   // Leaves the job holding no buffer.
   JobResult Execute(Job& job, Workers* workers, Clock::time_point start) {
     JobResult result;
-    result.status =
-        job.stopped() ? job.cancellation->status() : Compute(job, workers, result.outputs);
+    result.status = job.stopped() ? job.cancellation->status() : Compute(job, workers, result);
     job.inputs.clear();
     const std::chrono::nanoseconds spent = Clock::now() - start;
     result.timing.compute = absl::FromChrono(spent);
@@ -169,7 +165,7 @@ class CpuDevice final : public Device {
     return result;
   }
 
-  absl::Status Compute(Job& job, Workers* workers, Tensors& outputs) const {
+  absl::Status Compute(Job& job, Workers* workers, JobResult& result) const {
     const Binding& binding = *job.binding;
     Slots slots;
     TD_RETURN_IF_ERROR(slots.Fill(binding, job.inputs));
@@ -177,16 +173,15 @@ class CpuDevice final : public Device {
                              .tuning = tuning_,
                              .workers = workers,
                              .cancellation = job.cancellation};
-    TD_RETURN_IF_ERROR(RunSteps(context, binding));
-    outputs.reserve(binding.outputs.size());
-    for (const View& view : binding.outputs) outputs.push_back(slots.TensorAt(view));
+    TD_RETURN_IF_ERROR(RunSteps(context, binding, job.time_steps ? &result.step_seconds : nullptr));
+    result.outputs.reserve(binding.outputs.size());
+    for (const View& view : binding.outputs) result.outputs.push_back(slots.TensorAt(view));
     return absl::OkStatus();
   }
 
   Workers& workers_;
   const std::string name_ = "cpu";
   const Tuning tuning_ = Tuning::ForThisMachine();
-  KernelTable kernels_{"cpu"};
 
   std::atomic<int64_t> queue_depth_ = 0;
   std::atomic<size_t> queued_bytes_ = 0;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "kernels/cpu/converter.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/first_kernels.h"
 #include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {

@@ -8,8 +8,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "kernels/cpu/converter.h"
+#include "kernels/cpu/first_kernels.h"
 #include "kernels/cpu/indices.h"
-#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {
@@ -237,7 +237,7 @@ class Reducer {
 
 std::optional<Fault> Run(const Context& context, const Step& step, const GatherReduce& op) {
   if (op.has_offsets) {
-    if (auto fault = CheckOffsets(context, step, GatherReduce::kOffsets, true)) return fault;
+    if (auto fault = FirstBadOffset(context, step, GatherReduce::kOffsets, true)) return fault;
   }
   if (context.stopped()) return std::nullopt;
   const View& y = step.outputs[0];

@@ -52,8 +52,8 @@ std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding 
   return Fault{.input = GatherRows::kIds, .position = bad, .value = ids[bad]};
 }
 
-std::optional<Fault> CheckOffsets(const Context& context, const Step& step, int input,
-                                  bool exact_end) {
+std::optional<Fault> FirstBadOffset(const Context& context, const Step& step, int input,
+                                    bool exact_end) {
   const Indices offsets = IndicesOf(context, step.inputs[input]);
   const int64_t total = step.inputs[input - 1].size();
   const auto previous = [&](int64_t i) { return i == 0 ? 0 : offsets[i - 1]; };

@@ -22,8 +22,8 @@ Lookup LookupOf(const Context& context, const Step& step, Padding padding);
 // Each returns the first bad entry, with `step` unset. The answer of a stopped job means nothing.
 std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding padding);
 // The offsets are input `input`, and point into the input before it.
-std::optional<Fault> CheckOffsets(const Context& context, const Step& step, int input,
-                                  bool exact_end);
+std::optional<Fault> FirstBadOffset(const Context& context, const Step& step, int input,
+                                    bool exact_end);
 
 }  // namespace tensord::cpu
 

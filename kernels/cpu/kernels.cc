@@ -1,22 +1,65 @@
 #include "kernels/cpu/kernels.h"
 
-#include <variant>
+#include <chrono>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/first_kernels.h"
+#include "kernels/tensor/error.h"
+#include "kernels/tensor/host_memory.h"
 
 namespace tensord::cpu {
 
-absl::Status RunSteps(const Context& context, const Binding& binding) {
+size_t KernelSet::ScratchBytes(const Binding& binding, int threads) const {
+  size_t bytes = 0;
+  for (const Step& step : binding.steps) {
+    const Entry& entry = entries_[NumberOf(step)];
+    if (entry.scratch != nullptr) bytes = std::max(bytes, entry.scratch(step, threads));
+  }
+  return bytes;
+}
+
+const KernelSet& AllKernels() {
+  static const KernelSet* const kKernels = [] {
+    auto* kernels = new KernelSet;
+    for (const auto add :
+         {AddCopyKernels, AddMapKernels, AddRowKernels, AddCheckKernels, AddReductionKernels,
+          AddContractionKernels, AddMovementKernels, AddSpatialKernels, AddRandomKernels}) {
+      add(*kernels);
+    }
+    return kernels;
+  }();
+  return *kKernels;
+}
+
+absl::Status RunSteps(const Context& outer, const Binding& binding,
+                      std::vector<float>* step_seconds) {
+  using Clock = std::chrono::steady_clock;
+  const KernelSet& kernels = AllKernels();
+  Context context = outer;
+  BufferPtr scratch;
+  if (const size_t bytes = kernels.ScratchBytes(binding, context.threads()); bytes != 0) {
+    TD_ASSIGN_OR_RETURN(scratch, AllocateHost(std::max<size_t>(bytes, 2 * kLineBytes)));
+    context.scratch = scratch->data();
+  }
   for (size_t i = 0; i < binding.steps.size(); ++i) {
-    const Step& step = binding.steps[i];
-    std::optional<Fault> fault =
-        std::visit([&](const auto& op) { return Run(context, step, op); }, step.primitive);
+    const Clock::time_point start = step_seconds != nullptr ? Clock::now() : Clock::time_point();
+    std::optional<Fault> fault = kernels.Run(context, binding.steps[i]);
     // First, since a check that was cut short may have missed an earlier fault.
     if (context.stopped()) return context.cancellation->status();
     if (fault) {
       fault->step = static_cast<int>(i);
       return DescribeFault(binding, *fault);
     }
+    if (step_seconds != nullptr) {
+      step_seconds->push_back(std::chrono::duration<float>(Clock::now() - start).count());
+    }
   }
   return absl::OkStatus();
+}
+
+absl::Status Evaluate(const Binding& binding, absl::Span<std::byte* const> slots) {
+  TD_RETURN_IF_ERROR(AllKernels().Check(binding));
+  return RunSteps({.slots = slots}, binding);
 }
 
 }  // namespace tensord::cpu

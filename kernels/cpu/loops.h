@@ -13,7 +13,9 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/graph/primitive.h"
+#include "kernels/graph/primitives/affine.h"
+#include "kernels/graph/primitives/copy.h"
+#include "kernels/graph/primitives/rows.h"
 
 namespace tensord::cpu {
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "kernels/cpu/first_kernels.h"
 #include "kernels/cpu/indices.h"
-#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {
@@ -66,7 +66,7 @@ std::optional<Fault> Run(const Context& context, const Step& step, const GatherR
 }
 
 std::optional<Fault> Run(const Context& context, const Step& step, const PadSegments& /*op*/) {
-  if (auto fault = CheckOffsets(context, step, PadSegments::kOffsets, false)) return fault;
+  if (auto fault = FirstBadOffset(context, step, PadSegments::kOffsets, false)) return fault;
   const View& x = step.inputs[PadSegments::kValues];
   const View& y = step.outputs[0];
   if (y.size() == 0 || context.stopped()) return std::nullopt;

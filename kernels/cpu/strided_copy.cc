@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "absl/container/inlined_vector.h"
-#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/first_kernels.h"
 #include "kernels/cpu/loops.h"
 
 namespace tensord::cpu {

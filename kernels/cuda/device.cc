@@ -7,6 +7,7 @@
 #include "kernels/cuda/job_queue.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/transfers.h"
+#include "kernels/graph/primitives/copy.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord::cuda {

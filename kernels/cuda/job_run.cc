@@ -292,12 +292,7 @@ void JobRun::ReadFaultEntries() {
   Fault fault = {.step = static_cast<int>(key >> (kFaultPositionBits + 1)),
                  .position = static_cast<int64_t>(key & ((uint64_t{1} << kFaultPositionBits) - 1))};
   const Step& step = job_.binding->steps[fault.step];
-  if (in_ids) {
-    fault.input = GatherRows::kIds;
-  } else {
-    const bool pads = std::holds_alternative<PadSegments>(step.primitive);
-    fault.input = pads ? PadSegments::kOffsets : GatherReduce::kOffsets;
-  }
+  fault.input = FaultedInput(step, in_ids);
   const View& view = step.inputs[fault.input];
   const size_t width = SizeOf(view.dtype);
   const size_t before = !in_ids && fault.position != 0 ? width : 0;

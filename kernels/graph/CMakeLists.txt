@@ -1,3 +1,4 @@
-add_library(tensord_graph
-  args.cc binding.cc builder.cc literal.cc memory_plan.cc registry.cc schema.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(tensord_graph ${sources})
 target_link_libraries(tensord_graph PUBLIC tensord_tensor)
+tensord_compile_quickly(tensord_graph)

@@ -30,6 +30,18 @@ absl::Status NotADType(std::string_view name, std::string_view shown) {
   return Invalid(name, " is ", shown, ", which is not a dtype; there are ", kAnyType.ToString());
 }
 
+absl::StatusOr<Argument> ReadStrings(const Parameter& parameter, const Literal& literal) {
+  const bool many = parameter.kind == Kind::kStrings;
+  std::vector<std::string> strings;
+  for (const Scalar& item : literal.items) {
+    if (const auto* text = std::get_if<std::string_view>(&item)) strings.emplace_back(*text);
+  }
+  if (strings.size() == literal.items.size() && literal.shape.size() <= (many ? 1 : 0)) {
+    return strings;
+  }
+  return Invalid(parameter.name, " must be ", many ? "a flat list of strings" : "a string");
+}
+
 }  // namespace
 
 absl::Status CheckDType(const Parameter& parameter, DType dtype) {
@@ -48,6 +60,12 @@ absl::StatusOr<Argument> ReadSetting(const Parameter& parameter, const Literal& 
     return Invalid(parameter.name, " is ", text != nullptr ? Quote(*text) : "not a string",
                    ", but must be one of ", absl::StrJoin(parameter.choices, ", "));
   }
+  if (parameter.kind == Kind::kString || parameter.kind == Kind::kStrings) {
+    return ReadStrings(parameter, literal);
+  }
+  if (parameter.kind == Kind::kGraph) {
+    return Invalid(parameter.name, " is a graph, so it goes in a node's graphs, not in attrs");
+  }
   if (parameter.kind == Kind::kDType && text != nullptr) {
     if (const std::optional<DType> dtype = ParseDType(*text)) return *dtype;
     return NotADType(parameter.name, Quote(*text));
@@ -60,9 +78,14 @@ absl::StatusOr<Argument> ReadSetting(const Parameter& parameter, const Literal& 
 absl::StatusOr<Argument> ReadSetting(const Parameter& parameter, const Tensor& tensor) {
   const std::string_view name = parameter.name;
   TD_RETURN_IF_ERROR(CheckDType(parameter, tensor.dtype));
-  if (parameter.kind == Kind::kInts) {
+  if (parameter.kind == Kind::kInts || parameter.kind == Kind::kFloats) {
     if (tensor.shape.size() > 1) {
       return Invalid(name, " has shape ", FormatDims(tensor.shape), ", but must be a flat list");
+    }
+    if (parameter.kind == Kind::kFloats) {
+      std::vector<double> list(tensor.size());
+      for (int64_t i = 0; i < tensor.size(); ++i) list[i] = ElementAs<double>(tensor, i);
+      return list;
     }
     Shape list(tensor.size());
     for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -90,23 +113,64 @@ const Argument& Args::Get(std::string_view name) const {
   return arguments_.at(std::ranges::find(parameters, name, &Parameter::name) - parameters.begin());
 }
 
-absl::Status Args::CheckResultCount(int64_t count) const {
-  if (named_results_ != 0 && count != named_results_) {
-    return Invalid("it gives ", count, " outputs, but the node names ", named_results_);
-  }
-  if (count <= max_results_) return absl::OkStatus();
-  return LimitExceeded("max-outputs",
-                       absl::StrCat(count, " outputs are more than the limit of ", max_results_));
+bool Args::Has(std::string_view name) const { return Get(name).index() != 0; }
+const View& Args::Input(std::string_view name) const { return std::get<View>(Get(name)); }
+const Views& Args::Inputs(std::string_view name) const { return std::get<Views>(Get(name)); }
+int64_t Args::Int(std::string_view name) const { return std::get<int64_t>(Get(name)); }
+Dims Args::Ints(std::string_view name) const { return std::get<Shape>(Get(name)); }
+double Args::Float(std::string_view name) const { return std::get<double>(Get(name)); }
+DType Args::Type(std::string_view name) const { return std::get<DType>(Get(name)); }
+
+absl::Span<const double> Args::Floats(std::string_view name) const {
+  return std::get<std::vector<double>>(Get(name));
 }
 
-absl::StatusOr<int> ResolveAxis(std::string_view what, int64_t axis, const View& x) {
+std::string_view Args::Choice(std::string_view name) const {
+  return std::get<std::string_view>(Get(name));
+}
+
+absl::Span<const std::string> Args::Strings(std::string_view name) const {
+  return std::get<std::vector<std::string>>(Get(name));
+}
+
+bool Args::Wants(size_t i) const {
+  return node_.wanted.empty() || (i < node_.wanted.size() && node_.wanted[i]);
+}
+
+absl::Status Args::CheckResultCount(int64_t count) const {
+  if (node_.named_results != 0 && count != node_.named_results) {
+    return Invalid("it gives ", count, " outputs, but the node names ", node_.named_results);
+  }
+  if (count <= node_.max_results) return absl::OkStatus();
+  return LimitExceeded("max-outputs", absl::StrCat(count, " outputs are more than the limit of ",
+                                                   node_.max_results));
+}
+
+absl::StatusOr<int> ResolveAxis(std::string_view what, int64_t axis, const View& x,
+                                std::string_view tensor) {
   const int rank = x.rank();
-  if (rank == 0) return Invalid(what, " is ", axis, ", but x is a scalar and has no axes");
+  if (rank == 0) {
+    return Invalid(what, " is ", axis, ", but ", tensor, " is a scalar and has no axes");
+  }
   if (axis < -rank || axis >= rank) {
-    return Invalid(what, " is ", axis, ", but x has shape ", FormatDims(x.shape),
+    return Invalid(what, " is ", axis, ", but ", tensor, " has shape ", FormatDims(x.shape),
                    " (valid: ", -rank, " to ", rank - 1, ")");
   }
   return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+absl::StatusOr<Shape> ResolveAxes(std::string_view what, Dims axes, const View& x,
+                                  std::string_view tensor) {
+  Shape resolved;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    TD_ASSIGN_OR_RETURN(const int axis,
+                        ResolveAxis(absl::StrCat(what, "[", i, "]"), axes[i], x, tensor));
+    if (std::ranges::count(resolved, axis) != 0) {
+      return Invalid(what, " ", FormatDims(axes), " holds axis ", axis, " twice");
+    }
+    resolved.push_back(axis);
+  }
+  return resolved;
 }
 
 }  // namespace tensord

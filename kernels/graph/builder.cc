@@ -1,40 +1,45 @@
 #include "kernels/graph/builder.h"
 
-#include <cmath>
+#include <algorithm>
+#include <cstring>
+#include <map>
 
-#include "absl/container/flat_hash_map.h"
-#include "kernels/graph/memory_plan.h"
+#include "kernels/graph/folder.h"
+#include "kernels/graph/passes/passes.h"
+#include "kernels/graph/primitives/copy.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/error.h"
+#include "kernels/tensor/host_memory.h"
 
 namespace tensord {
 namespace {
 
-View Reshaped(View dense, Dims shape) {
-  dense.strides = DenseStrides(shape);
-  dense.shape = Shape(shape.begin(), shape.end());
-  return dense;
-}
+constexpr size_t kMostCopiedBytes = size_t{16} << 20;
 
-// float32 arithmetic serves float32 only where it rounds no factor, and half floats wherever the
-// factor is within its range.
-bool FitsFloat32(double factor, DType dtype) {
-  if (factor == 0 || !std::isfinite(factor)) return true;
-  const auto narrow = static_cast<float>(factor);
-  return dtype == DType::kFloat32 ? narrow == factor : std::isnormal(narrow);
-}
-
-// uint64 ids are read as int64, where none may be taken for a negative padding id.
-Padding PaddingFor(const View& ids, Padding padding) {
-  return kUnsignedTypes.contains(ids.dtype) && padding.id < 0 ? Padding{} : padding;
+// Of the elements that a view reaches, each counted once if it is broadcast.
+size_t DistinctBytes(const View& x) {
+  if (x.size() == 0) return 0;
+  size_t bytes = SizeOf(x.dtype);
+  for (int axis = 0; axis < x.rank(); ++axis) bytes *= x.strides[axis] != 0 ? x.shape[axis] : 1;
+  return bytes;
 }
 
 }  // namespace
 
-View SliceView(View x, int axis, int64_t start, int64_t size) {
-  x.shape[axis] = size;
-  if (x.size() != 0) x.offset += start * x.strides[axis];
-  return x;
-}
+class Builder::Folder : public tensord::Folder {
+ public:
+  using tensord::Folder::Folder;
+
+  size_t copied_bytes = 0;
+  std::map<std::pair<DType, uint64_t>, int> scalar_slots;
+};
+
+Builder::Builder(BuildOptions options)
+    : options_(options), folder_(std::make_unique<Folder>(binding_, options_)) {}
+
+Builder::~Builder() = default;
+
+void Builder::Fail(absl::Status status) { status_.Update(std::move(status)); }
 
 View Builder::AddInput(DType dtype, Dims shape) {
   ++binding_.num_inputs;
@@ -42,117 +47,117 @@ View Builder::AddInput(DType dtype, Dims shape) {
 }
 
 View Builder::NewValue(DType dtype, Dims shape) {
-  binding_.slots.push_back({.bytes = ByteSize(dtype, shape)});
-  return Reshaped({.slot = static_cast<int>(binding_.slots.size()) - 1, .dtype = dtype}, shape);
+  View y{.slot = static_cast<int>(binding_.slots.size()),
+         .dtype = dtype,
+         .shape = Shape(shape.begin(), shape.end())};
+  const absl::StatusOr<size_t> bytes = CheckedByteSize(dtype, shape);
+  if (!bytes.ok()) {
+    Fail(Within("the result", bytes.status()));
+    std::ranges::fill(y.shape, 0);
+  }
+  y.strides = DenseStrides(y.shape);
+  binding_.slots.push_back({.bytes = bytes.value_or(0)});
+  return y;
 }
 
-absl::StatusOr<View> Builder::NewResult(DType dtype, Dims shape) {
-  TD_RETURN_IF_ERROR(Within("the result", CheckedByteSize(dtype, shape).status()));
-  return NewValue(dtype, shape);
+View Builder::AddConstant(const Tensor& tensor) {
+  View y = NewValue(tensor.dtype, tensor.shape);
+  folder_->AddConstant(y.slot, tensor);
+  binding_.constants.push_back({.slot = y.slot, .tensor = tensor});
+  return y;
 }
 
-void Builder::Emit(Step step, size_t read_bytes) {
-  size_t work = read_bytes;
-  for (const View& output : step.outputs) work = SaturatingAdd(work, output.bytes());
-  // Indices count as read, so a step that only has indices to check is kept.
-  if (work == 0) return;
-  binding_.work_bytes = SaturatingAdd(binding_.work_bytes, work);
+View Builder::AddConstant(DType dtype, Dims shape, const void* elements) {
+  const size_t bytes = CheckedByteSize(dtype, shape).value_or(SIZE_MAX);
+  folder_->copied_bytes = SaturatingAdd(folder_->copied_bytes, bytes);
+  if (folder_->copied_bytes > kMostCopiedBytes && bytes != SIZE_MAX) {
+    Fail(absl::ResourceExhaustedError(
+        absl::StrCat("the tables that these arguments need pass ", FormatBytes(kMostCopiedBytes))));
+  }
+  if (!ok() || bytes == SIZE_MAX) return NewValue(dtype, shape);
+  absl::StatusOr<BufferPtr> buffer = AllocateHost(bytes);
+  if (!buffer.ok()) {
+    Fail(buffer.status());
+    return NewValue(dtype, shape);
+  }
+  if (bytes != 0) std::memcpy((*buffer)->data(), elements, bytes);
+  return AddConstant(
+      {.dtype = dtype, .shape = Shape(shape.begin(), shape.end()), .buffer = *std::move(buffer)});
+}
+
+View Builder::AddScalar(DType dtype, double value) {
+  uint64_t bits = 0;
+  VisitDType(dtype, [&]<typename T>(T) {
+    const T element = ConvertElement<T>(value);
+    std::memcpy(&bits, &element, sizeof(T));
+  });
+  const auto [it, is_new] = folder_->scalar_slots.try_emplace({dtype, bits});
+  if (is_new) it->second = AddConstant(dtype, {}, &bits).slot;
+  return {.slot = it->second, .dtype = dtype};
+}
+
+View Builder::AddInts(Dims values) {
+  return AddConstant(DType::kInt64, {std::ssize(values)}, values.data());
+}
+
+void Builder::Emit(Step step) {
+  if (!ok()) return;
+  const auto is_empty = [](const View& x) { return x.size() == 0; };
+  if (std::ranges::all_of(step.outputs, is_empty) && step.labels.empty()) return;
+  if (step.work_bytes == 0) {
+    for (const View& x : step.inputs) {
+      step.work_bytes = SaturatingAdd(step.work_bytes, DistinctBytes(x));
+    }
+    for (const View& y : step.outputs) step.work_bytes = SaturatingAdd(step.work_bytes, y.bytes());
+    if (step.work_bytes == 0) return;
+  }
   step.origin = origin_;
+  const absl::StatusOr<bool> folded = folder_->Offer(step);
+  if (!folded.ok()) return Fail(folded.status());
+  if (*folded) {
+    for (const View& y : step.outputs) {
+      binding_.constants.push_back({.slot = y.slot, .tensor = folder_->Known(y.slot)});
+    }
+    return;
+  }
   binding_.steps.push_back(std::move(step));
+  if (std::ssize(binding_.steps) > options_.max_steps) {
+    Fail(LimitExceeded("max-nodes", absl::StrCat("the plan needs more steps than the limit of ",
+                                                 options_.max_steps)));
+  }
 }
 
-View Builder::Dense(const View& x) {
-  if (x.dense()) return Reshaped(x, x.shape);
-  View y = NewValue(x.dtype, x.shape);
-  Emit({.primitive = StridedCopy{}, .inputs = {x}, .outputs = {y}}, x.bytes());
+View Builder::Emit(Primitive primitive, Views inputs, DType dtype, Dims shape, size_t work_bytes) {
+  View y = NewValue(dtype, shape);
+  Emit({.primitive = std::move(primitive),
+        .inputs = std::move(inputs),
+        .outputs = {y},
+        .work_bytes = work_bytes});
   return y;
 }
 
-void Builder::AddTable(Step& step, const Named& table) {
-  step.inputs.push_back(Dense(table.view));
-  step.labels.push_back({.name = std::string(table.name),
-                         .shape = table.view.shape,
-                         .is_unsigned = kUnsignedTypes.contains(table.view.dtype)});
-}
-
-void Builder::AddFlat(Step& step, const Named& operand) {
-  AddTable(step, operand);
-  step.inputs.back() = Reshaped(step.inputs.back(), {operand.view.size()});
-}
-
-absl::Status Builder::AddIndex(Step& step, const Named& index) {
-  AddFlat(step, index);
-  View& view = step.inputs.back();
-  if (view.dtype == DType::kUInt64) view.dtype = DType::kInt64;
-  TD_ASSIGN_OR_RETURN(view,
-                      Convert(view, view.dtype == DType::kInt32 ? view.dtype : DType::kInt64));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<View> Builder::Convert(const View& x, DType to) {
-  if (x.dtype == to) return x;
-  TD_ASSIGN_OR_RETURN(View y, NewResult(to, x.shape));
-  Emit({.primitive = tensord::Convert{}, .inputs = {Dense(x)}, .outputs = {y}}, x.bytes());
+absl::StatusOr<Tensor> Builder::Evaluate(const View& x) {
+  TD_RETURN_IF_ERROR(status_);
+  Tensor y{.dtype = x.dtype, .shape = x.shape};
+  TD_ASSIGN_OR_RETURN(y.buffer, AllocateHost(y.bytes()));
+  if (x.size() == 0) return y;
+  TD_RETURN_IF_ERROR(folder_->Demand(x.slot).status());
+  const std::byte* from = folder_->Known(x.slot).data();
+  const size_t width = SizeOf(x.dtype);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    int64_t at = x.offset;
+    for (int64_t axis = x.rank() - 1, rest = i; axis >= 0; rest /= x.shape[axis--]) {
+      at += rest % x.shape[axis] * x.strides[axis];
+    }
+    std::memcpy(y.data() + i * width, from + at * width, width);
+  }
   return y;
 }
 
-absl::StatusOr<View> Builder::Affine(const View& x, tensord::Affine op) {
-  const bool may_narrow = kFloatTypes.contains(x.dtype) && x.dtype != DType::kFloat64;
-  op.wide = !may_narrow || !FitsFloat32(op.scale, x.dtype) || !FitsFloat32(op.bias, x.dtype) ||
-            !FitsFloat32(op.alpha, x.dtype);
-  View y = NewValue(x.dtype, x.shape);
-  Emit({.primitive = op, .inputs = {Dense(x)}, .outputs = {y}}, x.bytes());
-  return y;
-}
-
-absl::StatusOr<View> Builder::GatherRows(const Named& w, const Named& ids, Padding padding) {
-  const int64_t width = w.view.shape[1];
-  Shape shape = ids.view.shape;
-  shape.push_back(width);
-  TD_ASSIGN_OR_RETURN(View y, NewResult(w.view.dtype, shape));
-  Step step{.primitive = tensord::GatherRows{.padding = PaddingFor(ids.view, padding)},
-            .outputs = {Reshaped(y, {ids.view.size(), width})}};
-  AddTable(step, w);
-  TD_RETURN_IF_ERROR(AddIndex(step, ids));
-  Emit(std::move(step), y.bytes() + ids.view.bytes());
-  return y;
-}
-
-absl::StatusOr<View> Builder::GatherReduce(const Named& w, const Named& ids,
-                                           const std::optional<Named>& offsets,
-                                           const std::optional<Named>& weights, Reduction reduction,
-                                           Padding padding) {
-  const int64_t width = w.view.shape[1];
-  const int64_t bags = offsets ? offsets->view.size() - 1 : ids.view.shape[0];
-  TD_ASSIGN_OR_RETURN(View y, NewResult(w.view.dtype, {bags, width}));
-  Step step{.primitive = tensord::GatherReduce{.reduction = reduction,
-                                               .padding = PaddingFor(ids.view, padding),
-                                               .has_offsets = offsets.has_value(),
-                                               .has_weights = weights.has_value()},
-            .outputs = {y}};
-  AddTable(step, w);
-  TD_RETURN_IF_ERROR(AddIndex(step, ids));
-  if (offsets) TD_RETURN_IF_ERROR(AddIndex(step, *offsets));
-  if (weights) AddFlat(step, *weights);
-  const size_t rows = SaturatingMul(SaturatingMul(ids.view.size(), width), SizeOf(y.dtype));
-  Emit(std::move(step),
-       SaturatingAdd(rows, ids.view.bytes() + (offsets ? offsets->view.bytes() : 0)));
-  return y;
-}
-
-absl::StatusOr<View> Builder::PadSegments(const Named& x, const Named& offsets, int64_t length) {
-  TD_ASSIGN_OR_RETURN(View y, NewResult(x.view.dtype, {offsets.view.size() - 1, length}));
-  Step step{.primitive = tensord::PadSegments{}, .outputs = {y}};
-  AddFlat(step, x);
-  TD_RETURN_IF_ERROR(AddIndex(step, offsets));
-  Emit(std::move(step), std::min(x.view.bytes(), y.bytes()) + offsets.view.bytes());
-  return y;
-}
-
-Binding Builder::Finish(std::vector<View> outputs, absl::Span<const bool> kept) && {
+void Builder::MakeOutputsDense(Views& outputs, absl::Span<const bool> kept) {
   // All copies out of one slot make one step, so that the parts of a split take one pass.
   std::vector<Step> copies;
-  absl::flat_hash_map<std::pair<int, DType>, size_t> copy_of;
+  std::map<std::pair<int, DType>, size_t> copy_of;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const View x = outputs[i];
     const bool pins = i < kept.size() && kept[i] && x.bytes() < binding_.slots[x.slot].bytes;
@@ -164,13 +169,21 @@ Binding Builder::Finish(std::vector<View> outputs, absl::Span<const bool> kept) 
     copies[it->second].inputs.push_back(x);
     copies[it->second].outputs.push_back(outputs[i]);
   }
-  for (Step& copy : copies) {
-    size_t read_bytes = 0;
-    for (const View& input : copy.inputs) read_bytes = SaturatingAdd(read_bytes, input.bytes());
-    Emit(std::move(copy), read_bytes);
-  }
+  for (Step& copy : copies) Emit(std::move(copy));
+}
+
+absl::StatusOr<Binding> Builder::Finish(Views outputs, absl::Span<const bool> kept) && {
+  MakeOutputsDense(outputs, kept);
+  TD_RETURN_IF_ERROR(status_);
   binding_.outputs = std::move(outputs);
-  PlanMemory(binding_);
+  DropDeadSteps(binding_);
+  if (options_.optimize) {
+    for (const auto pass : {FuseGatherReduce, FuseEpilogues, FuseMaps}) {
+      pass(binding_);
+      DropDeadSteps(binding_);
+    }
+  }
+  PlanMemory(binding_, options_.optimize);
   return std::move(binding_);
 }
 

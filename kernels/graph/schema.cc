@@ -9,7 +9,7 @@ namespace tensord {
 
 std::optional<DType> Parameter::wanted_dtype() const {
   if (kind == Kind::kTensor) return std::nullopt;
-  return kind == Kind::kFloat ? DType::kFloat64 : DType::kInt64;
+  return kind == Kind::kFloat || kind == Kind::kFloats ? DType::kFloat64 : DType::kInt64;
 }
 
 bool SameName(std::string_view a, std::string_view b) {
@@ -21,8 +21,24 @@ bool SameName(std::string_view a, std::string_view b) {
   }
 }
 
+Schema::Schema(std::string_view name, std::string_view doc, Lowering lowering)
+    : name_(name), doc_(doc), lowering_(lowering), outputs_{kOutput} {}
+
+Schema::~Schema() = default;
+
 Schema& Schema::Input(std::string_view name, DTypeSet dtypes, std::string_view doc) {
   parameters_.push_back({.name = name, .doc = doc, .required = true, .dtypes = dtypes});
+  return *this;
+}
+
+Schema& Schema::InputLike(std::string_view name, std::string_view other, std::string_view doc) {
+  const int like = Find(other).value();
+  Input(name, parameters_[like].dtypes, doc).parameters_.back().typed_like = like;
+  return *this;
+}
+
+Schema& Schema::Inputs(std::string_view name, DTypeSet dtypes, std::string_view doc) {
+  Input(name, dtypes, doc).parameters_.back().is_list = true;
   return *this;
 }
 
@@ -33,7 +49,7 @@ Schema& Schema::Index(std::string_view name, std::string_view doc) {
 
 Schema& Schema::Attr(std::string_view name, Kind kind, std::string_view doc) {
   DTypeSet dtypes = kIntegerTypes;
-  if (kind == Kind::kFloat) dtypes = kNumericTypes;
+  if (kind == Kind::kFloat || kind == Kind::kFloats) dtypes = kNumericTypes;
   if (kind == Kind::kBool) dtypes = kIntegerTypes | DTypeSet{DType::kBool};
   parameters_.push_back({.name = name, .doc = doc, .kind = kind, .dtypes = dtypes});
   return *this;
@@ -44,10 +60,10 @@ Schema& Schema::Attr(std::string_view name, Kind kind, Scalar default_value, std
   return *this;
 }
 
-Schema& Schema::Choice(std::string_view name, std::vector<std::string_view> choices,
+Schema& Schema::Choice(std::string_view name, std::initializer_list<std::string_view> choices,
                        std::string_view doc) {
-  Attr(name, Kind::kChoice, choices.front(), doc);
-  parameters_.back().choices = std::move(choices);
+  Attr(name, Kind::kChoice, *choices.begin(), doc);
+  parameters_.back().choices = choices;
   return *this;
 }
 
@@ -61,9 +77,30 @@ Schema& Schema::Required() {
   return *this;
 }
 
-Schema& Schema::AlsoCalled(std::vector<std::string_view> aliases) {
-  parameters_.back().aliases = std::move(aliases);
+Schema& Schema::AlsoCalled(std::initializer_list<std::string_view> aliases) {
+  parameters_.back().aliases = aliases;
   return *this;
+}
+
+Schema& Schema::ShapeOnly() {
+  parameters_.back().shape_only = true;
+  return *this;
+}
+
+Schema& Schema::Outputs(std::initializer_list<std::string_view> names, int usual) {
+  outputs_ = names;
+  usual_outputs_ = usual;
+  return *this;
+}
+
+Schema& Schema::SizedBy(Measuring measuring) {
+  measuring_ = measuring;
+  return *this;
+}
+
+Schema& Schema::Runs(Control control) {
+  control_ = control;
+  return Variadic();
 }
 
 Schema& Schema::Variadic() {
@@ -97,6 +134,10 @@ std::string Schema::ParameterNames() const {
     absl::StrAppend(&text, text.empty() ? "" : ", ", parameter.name);
   }
   return text;
+}
+
+std::string Schema::OutputName(size_t i) const {
+  return variadic_ ? absl::StrCat(kOutput, i) : std::string(outputs_[i]);
 }
 
 }  // namespace tensord

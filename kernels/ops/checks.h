@@ -4,6 +4,7 @@
 
 #include "kernels/graph/args.h"
 #include "kernels/graph/builder.h"
+#include "kernels/graph/lower/views.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord {

@@ -1,4 +1,6 @@
 // Operators that map each element by itself.
+#include "kernels/graph/lower/affine.h"
+#include "kernels/graph/primitives/copy.h"
 #include "kernels/ops/checks.h"
 #include "kernels/ops/ops.h"
 
@@ -16,13 +18,13 @@ absl::StatusOr<Views> Scale(Builder& b, const Args& args) {
     op.activation = Activation::kLeakyRelu;
     op.alpha = args.Float("alpha");
   }
-  TD_ASSIGN_OR_RETURN(const View y, b.Affine(args.Input("x"), op));
-  return Views{y};
+  return Views{ApplyAffine(b, args.Input("x"), op)};
 }
 
-absl::StatusOr<Views> Cast(Builder& b, const Args& args) {
-  TD_ASSIGN_OR_RETURN(const View y, b.Convert(args.Input("x"), args.Type("to")));
-  return Views{y};
+absl::StatusOr<Views> LowerCast(Builder& b, const Args& args) {
+  const View& x = args.Input("x");
+  if (x.dtype == args.Type("to")) return Views{x};
+  return Views{b.Emit(Convert{}, {Dense(b, x)}, args.Type("to"), x.shape)};
 }
 
 }  // namespace
@@ -45,7 +47,7 @@ void AddElementwiseOps(Registry& ops) {
   ops.Add("cast",
           "Converts to another dtype. Floats round once, to nearest even. Float to integer "
           "truncates and saturates, and NaN gives 0. Integer to integer keeps the low bits.",
-          Cast)
+          LowerCast)
       .Input("x", kAnyType, "The tensor.")
       .AlsoCalled({"data", "input"})
       .Attr("to", Kind::kDType, "The dtype, by name or by ONNX's number.")

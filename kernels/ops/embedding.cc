@@ -1,4 +1,5 @@
 // Operators that read rows of a table.
+#include "kernels/graph/lower/rows.h"
 #include "kernels/ops/checks.h"
 #include "kernels/ops/ops.h"
 
@@ -18,8 +19,7 @@ Padding PaddingOf(const Args& args) {
 
 absl::StatusOr<Views> LookupTable(Builder& b, const Args& args) {
   TD_ASSIGN_OR_RETURN(const Named w, Table(args));
-  TD_ASSIGN_OR_RETURN(const View y, b.GatherRows(w, NamedInput(args, "ids"), PaddingOf(args)));
-  return Views{y};
+  return Views{LookUpRows(b, w, NamedInput(args, "ids"), PaddingOf(args))};
 }
 
 absl::Status CheckWeights(const View& weights, const View& w, const View& ids,
@@ -55,9 +55,7 @@ absl::StatusOr<Views> EmbeddingBag(Builder& b, const Args& args) {
   Reduction reduction = Reduction::kSum;
   if (mode == "mean") reduction = Reduction::kMean;
   if (mode == "max") reduction = Reduction::kMax;
-  TD_ASSIGN_OR_RETURN(const View y,
-                      b.GatherReduce(w, ids, offsets, weights, reduction, PaddingOf(args)));
-  return Views{y};
+  return Views{ReduceBags(b, w, ids, offsets, weights, reduction, PaddingOf(args))};
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // Operators on batches of sequences of different lengths.
+#include "kernels/graph/lower/rows.h"
 #include "kernels/ops/checks.h"
 #include "kernels/ops/ops.h"
 
@@ -11,8 +12,7 @@ absl::StatusOr<Views> Unzip(Builder& b, const Args& args) {
   if (!args.Has("len") && x.view.rank() == 0) return Invalid("x is a scalar, so len is needed");
   const int64_t length = args.Has("len") ? args.Int("len") : x.view.shape.back();
   if (length < 0) return Invalid("len is ", length, ", but must be 0 or more");
-  TD_ASSIGN_OR_RETURN(const View y, b.PadSegments(x, lod, length));
-  return Views{y};
+  return Views{SpreadSegments(b, x, lod, length)};
 }
 
 }  // namespace

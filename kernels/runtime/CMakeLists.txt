@@ -1,2 +1,3 @@
-add_library(tensord_runtime bind.cc compile.cc execute.cc kernel_table.cc plan_cache.cc segments.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(tensord_runtime ${sources})
 target_link_libraries(tensord_runtime PUBLIC tensord_graph)

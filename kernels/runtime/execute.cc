@@ -2,46 +2,56 @@
 
 #include <algorithm>
 
+#include "kernels/runtime/constants.h"
+#include "kernels/runtime/control.h"
+#include "kernels/runtime/execution.h"
+
 namespace tensord {
 namespace {
 
-// About what a buffer costs beside its elements.
-constexpr size_t kBufferOverhead = 256;
+constexpr size_t kMostExplainedParts = 256;
 
-bool GoesToHost(const Plan& plan, size_t segment, size_t output) {
-  return segment + 1 == plan.segments.size() && !(output < plan.kept.size() && plan.kept[output]);
+using ToHost = absl::InlinedVector<bool, 8>;
+
+ToHost OutputsToHost(const Plan& plan, size_t segment, const Binding& binding) {
+  if (const std::vector<bool>& listed = plan.segments[segment].to_host;
+      segment + 1 < plan.segments.size()) {
+    return {listed.begin(), listed.end()};
+  }
+  ToHost to_host(binding.outputs.size(), true);
+  for (size_t i = 0; i < plan.kept.size(); ++i) to_host[i] = !plan.kept[i];
+  return to_host;
 }
 
-Job MakeJob(const Plan& plan, size_t segment, const Values& values,
-            std::shared_ptr<const Binding> binding, const Cancellation& cancellation) {
-  Job job{.binding = std::move(binding), .cancellation = &cancellation};
-  for (const int value : plan.segments[segment].inputs) {
-    // A later segment may still read it.
-    if (plan.segments.size() > 1) values[value].buffer->set_writable(false);
-    job.inputs.push_back(values[value]);
+size_t HostBytes(const Binding& binding, const ToHost& to_host, bool on_host) {
+  size_t bytes = (binding.slots.size() + binding.outputs.size()) * kBufferOverhead;
+  if (on_host) return SaturatingAdd(bytes, binding.allocated_bytes);
+  for (size_t i = 0; i < binding.outputs.size(); ++i) {
+    if (to_host[i]) bytes = SaturatingAdd(bytes, binding.outputs[i].bytes());
   }
-  for (size_t i = 0; i < job.binding->outputs.size(); ++i) {
-    job.to_host.push_back(GoesToHost(plan, segment, i));
-  }
-  return job;
+  return bytes;
+}
+
+// The input whose buffer an output may turn out to have, or -1.
+int InputBehind(const Binding& binding, const View& output) {
+  return output.slot < binding.num_inputs ? output.slot : binding.slots[output.slot].reuses_input;
 }
 
 }  // namespace
 
 Values NewValues(const Plan& plan) {
   Values values(plan.num_values);
-  for (const auto& [value, constant] : plan.constants) values[value] = constant;
+  if (plan.constants.empty()) return values;
+  for (const Segment& segment : plan.segments) {
+    for (const int value : segment.inputs) {
+      if (const Tensor* constant = plan.constant(value)) values[value] = *constant;
+    }
+  }
   return values;
 }
 
 size_t HostBytes(const Plan& plan, size_t segment, const Binding& binding, bool on_host) {
-  const size_t overhead = (binding.slots.size() + binding.outputs.size()) * kBufferOverhead;
-  if (on_host) return SaturatingAdd(overhead, binding.allocated_bytes);
-  size_t bytes = overhead;
-  for (size_t i = 0; i < binding.outputs.size(); ++i) {
-    if (GoesToHost(plan, segment, i)) bytes = SaturatingAdd(bytes, binding.outputs[i].bytes());
-  }
-  return bytes;
+  return HostBytes(binding, OutputsToHost(plan, segment, binding), on_host);
 }
 
 Task<absl::StatusOr<Tensor>> Fetch(const Tensor& tensor, Reservation& reservation) {
@@ -56,48 +66,135 @@ Task<absl::StatusOr<Tensor>> Fetch(const Tensor& tensor, Reservation& reservatio
   co_return copy;
 }
 
+Task<absl::Status> Execution::BringToHost(Tensor& tensor) {
+  if (!tensor.on_host()) {
+    TD_CO_ASSIGN_OR_RETURN(tensor, co_await Fetch(tensor, context_.reservation));
+  }
+  co_return absl::OkStatus();
+}
+
+Task<absl::Status> Execution::PrepareInputs(const Plan& plan, const Segment& segment,
+                                            Values& values) {
+  for (const int value : segment.host_inputs) {
+    TD_CO_RETURN_IF_ERROR(CheckHostInput(plan, values[value]));
+    TD_CO_RETURN_IF_ERROR(co_await BringToHost(values[value]));
+  }
+  for (const int value : segment.inputs) {
+    const Tensor* constant = plan.constant(value);
+    if (constant == nullptr) continue;
+    // An earlier attempt may have left a copy on another device here.
+    values[value] = *constant;
+    if (context_.on_host) continue;
+    auto& gpu = static_cast<Accelerator&>(context_.device);
+    TD_CO_ASSIGN_OR_RETURN(values[value].buffer, co_await plan.replicas->On(gpu, constant->buffer));
+  }
+  co_return absl::OkStatus();
+}
+
+Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& values,
+                                                 std::shared_ptr<const Binding> first) {
+  // A later segment may still read what the first would overwrite.
+  for (size_t i = 0; plan.segments.size() > 1 && i < plan.inputs.size(); ++i) {
+    if (values[i].buffer != nullptr) values[i].buffer->set_writable(false);
+  }
+  const size_t held_outside = held_bytes;
+  for (size_t index = 0;; ++index) {
+    if (context_.explanation != nullptr && index < kMostExplainedParts) {
+      held_bytes = held_outside + HeldBytes(plan, values, index);
+    }
+    const Segment& segment = plan.segments[index];
+    const bool is_last = index + 1 == plan.segments.size();
+    std::shared_ptr<const Binding> binding = std::exchange(first, nullptr);
+    if (segment.nodes.empty() && !is_last) continue;
+    if (!segment.host_inputs.empty() || !plan.constants.empty()) {
+      TD_CO_RETURN_IF_ERROR(co_await PrepareInputs(plan, segment, values));
+    }
+    if (segment.is_control) {
+      const PlanNode& node = plan.nodes[segment.nodes[0]];
+      const absl::Status status = co_await RunControl(*this, plan, node, values);
+      if (!status.ok()) co_return Within(node.label, status);
+    } else {
+      if (binding == nullptr) {
+        if (plan.slow_to_bind() && context_.workers != nullptr && !context_.on_host) {
+          co_await MoveTo(*context_.workers);
+        }
+        TD_CO_ASSIGN_OR_RETURN(binding, context_.plans.Bind(plan, index, values));
+      }
+      Job job{.to_host = OutputsToHost(plan, index, *binding)};
+      job.binding = std::move(binding);
+      for (const int value : segment.inputs) job.inputs.push_back(values[value]);
+      absl::StatusOr<Tensors> outputs = co_await RunJob(std::move(job));
+      held_bytes = held_outside;
+      if (is_last || !outputs.ok()) co_return outputs;
+      for (size_t i = 0; i < segment.outputs.size(); ++i) {
+        values[segment.outputs[i]] = std::move((*outputs)[i]);
+      }
+    }
+    for (const int value : segment.expiring) values[value] = {};
+  }
+}
+
+Task<absl::StatusOr<Tensors>> Execution::RunJob(Job job) {
+  const std::shared_ptr<const Binding> binding = job.binding;
+  Device& device = context_.device;
+  TD_CO_RETURN_IF_ERROR(device.kernels().Check(*binding));
+  TD_CO_RETURN_IF_ERROR(context_.reservation.Ensure(SaturatingAdd(
+      HostBytes(*binding, job.to_host, context_.on_host), device.HostScratchBytes(*binding))));
+  for (const Constant& constant : binding->constants) job.inputs.push_back(constant.tensor);
+  job.cancellation = &context_.cancellation;
+  job.time_steps = context_.explanation != nullptr;
+  // The caller keeps these alive.
+  absl::InlinedVector<const Buffer*, 4> behind;
+  for (const View& output : binding->outputs) {
+    const int input = InputBehind(*binding, output);
+    behind.push_back(input >= 0 ? job.inputs[input].buffer.get() : nullptr);
+  }
+
+  const auto submit = [&](Device::JobDone done) { device.Submit(std::move(job), std::move(done)); };
+  JobResult result = co_await Await<JobResult>(submit);
+  context_.timing.queue += result.timing.queue;
+  context_.timing.compute += result.timing.compute;
+  context_.timing.transfer += result.timing.transfer;
+  if (!result.status.ok()) co_return std::move(result.status);
+  if (context_.explanation != nullptr) Record(binding, result);
+
+  for (size_t i = 0; i < result.outputs.size(); ++i) {
+    Buffer& buffer = *result.outputs[i].buffer;
+    if (buffer.writable()) buffer.set_writable(false);
+    // An input's buffer has its charge, and others may be reading it.
+    if (buffer.device() == nullptr && &buffer != behind[i] && !buffer.charged()) {
+      buffer.set_charge(context_.reservation.Split(buffer.size()));
+    }
+  }
+  co_return std::move(result.outputs);
+}
+
+void Execution::Record(const std::shared_ptr<const Binding>& binding, const JobResult& result) {
+  Explanation& explanation = *context_.explanation;
+  explanation.peak_bytes =
+      std::max(explanation.peak_bytes, PeakBytes(*binding, context_.device, held_bytes));
+  if (binding->steps.empty()) return;
+  if (!part_of_.contains(binding.get()) && explanation.parts.size() == kMostExplainedParts) {
+    explanation.note = absl::StrCat("only the first ", kMostExplainedParts, " parts are listed");
+    return;
+  }
+  const auto [it, is_new] = part_of_.try_emplace(binding.get(), explanation.parts.size());
+  if (is_new) {
+    explanation.parts.push_back({binding, within, context_.device.name()});
+  }
+  Explanation::Part& part = explanation.parts[it->second];
+  ++part.runs;
+  part.step_seconds.resize(result.step_seconds.size());
+  for (size_t i = 0; i < result.step_seconds.size(); ++i) {
+    part.step_seconds[i] += result.step_seconds[i];
+  }
+}
+
 Task<absl::StatusOr<Tensors>> Execute(const Plan& plan, Values& values,
                                       std::shared_ptr<const Binding> first,
                                       const ExecutionContext& context) {
-  for (size_t index = 0;; ++index) {
-    const Segment& segment = plan.segments[index];
-    std::shared_ptr<const Binding> binding = std::exchange(first, nullptr);
-    if (binding == nullptr) {
-      for (const int value : segment.host_inputs) {
-        TD_CO_RETURN_IF_ERROR(CheckHostInput(plan, values[value]));
-        if (values[value].on_host()) continue;
-        TD_CO_ASSIGN_OR_RETURN(values[value], co_await Fetch(values[value], context.reservation));
-      }
-      TD_CO_ASSIGN_OR_RETURN(binding, context.plans.Bind(plan, index, values));
-    }
-    TD_CO_RETURN_IF_ERROR(context.device.kernels().Check(*binding));
-    TD_CO_RETURN_IF_ERROR(
-        context.reservation.Ensure(HostBytes(plan, index, *binding, context.on_host)));
-
-    const auto submit = [&](Device::JobDone done) {
-      context.device.Submit(MakeJob(plan, index, values, std::move(binding), context.cancellation),
-                            std::move(done));
-    };
-    JobResult result = co_await Await<JobResult>(submit);
-    context.timing.queue += result.timing.queue;
-    context.timing.compute += result.timing.compute;
-    context.timing.transfer += result.timing.transfer;
-    if (!result.status.ok()) co_return std::move(result.status);
-
-    for (const Tensor& output : result.outputs) {
-      // Any other buffer is an input's, which has its charge and which others may be reading.
-      const auto shares = [&](int value) { return values[value].buffer == output.buffer; };
-      Buffer& buffer = *output.buffer;
-      if (buffer.writable()) buffer.set_writable(false);
-      if (output.on_host() && !buffer.charged() && std::ranges::none_of(segment.inputs, shares)) {
-        buffer.set_charge(context.reservation.Split(buffer.size()));
-      }
-    }
-    if (index + 1 == plan.segments.size()) co_return std::move(result.outputs);
-    for (size_t i = 0; i < segment.outputs.size(); ++i) {
-      values[segment.outputs[i]] = std::move(result.outputs[i]);
-    }
-  }
+  Execution execution(context);
+  co_return co_await execution.RunPlan(plan, values, std::move(first));
 }
 
 }  // namespace tensord

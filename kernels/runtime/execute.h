@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "kernels/runtime/device.h"
+#include "kernels/runtime/explanation.h"
 #include "kernels/runtime/plan_cache.h"
 #include "kernels/runtime/task.h"
 
@@ -13,30 +14,39 @@ namespace tensord {
 // Indexed by a plan's values.
 using Values = absl::InlinedVector<Tensor, 4>;
 
-// A table of the plan's values that holds its constants.
+// A table of the plan's values that holds those of its constants that are inputs of a segment.
 Values NewValues(const Plan& plan);
 
 // What a run carries while it executes. All of it outlives the execution.
 struct ExecutionContext {
   PlanCache& plans;
   Device& device;
-  bool on_host;  // Whether the device's memory is the host's.
+  bool on_host;  // Whether the device's memory is the host's; if not, it is an Accelerator.
   const Cancellation& cancellation;
   // Host memory is taken from here, and it grows, without waiting, if it falls short. Each new
   // host buffer that outlives a segment leaves with its part.
   Reservation& reservation;
   Timing& timing;
+  // Where loops and long bindings run; if null, on whichever thread they find themselves.
+  Workers* workers = nullptr;
+  // If not null, gets each binding that ran, and the times of its steps.
+  Explanation* explanation = nullptr;
 };
 
-// The host memory that one segment's binding needs, beside its inputs.
+// The host memory that one segment's binding needs for its results, beside its inputs and the
+// device's HostScratchBytes.
 size_t HostBytes(const Plan& plan, size_t segment, const Binding& binding, bool on_host);
 
-// `values` holds the inputs, each on the host or on the device, and is left as it was but for
-// writable buffers. `first` is the first segment's binding, or null. Outputs that the plan keeps
-// stay on the device; the others are on the host.
+// `values` holds the inputs, each on the host or on the device, and they are left as they were but
+// for writable buffers. `first` is the first segment's binding, or null. Outputs that the plan
+// keeps stay on the device; the others are on the host.
 Task<absl::StatusOr<Tensors>> Execute(const Plan& plan, Values& values,
                                       std::shared_ptr<const Binding> first,
                                       const ExecutionContext& context);
+
+// Binds what can be bound without running anything, and says what is left.
+Task<absl::StatusOr<Explanation>> ExplainPlan(const Plan& plan, Values values,
+                                              const ExecutionContext& context);
 
 // A host copy of a tensor that is on a GPU, charged to `reservation`.
 Task<absl::StatusOr<Tensor>> Fetch(const Tensor& tensor, Reservation& reservation);

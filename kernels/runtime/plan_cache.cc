@@ -71,26 +71,46 @@ void AddNode(Key& key, const GraphNode& node) {
     key.Add(name);
     key.Add(input);
   }
+  key.Add(node.name);
+  key.Add(node.graphs.size());
+  for (const Body& body : node.graphs) {
+    key.Add(body.parameter);
+    key.AddList(body.inputs);
+    key.AddList(body.outputs);
+    key.Add(body.constants.size());
+    for (const auto& [name, input] : body.constants) {
+      key.Add(name);
+      key.Add(input);
+    }
+    key.Add(body.nodes.size());
+    for (const GraphNode& inner : body.nodes) AddNode(key, inner);
+  }
 }
 
-// Estimates of the memory held. A plan's names and constants are no larger than its key.
+// Estimates of the memory held. A plan's names are no larger than its key.
 
 size_t Cost(const Plan& plan, size_t key_size) {
   size_t cost = sizeof(Plan) + key_size + plan.segments.size() * sizeof(Segment) +
-                plan.constants.size() * 4 * sizeof(Tensor);
+                plan.constants.size() * 2 * sizeof(Tensor) + plan.folded_bytes;
   for (const PlanNode& node : plan.nodes) {
     cost += sizeof(PlanNode) + node.settings.size() * (sizeof(Argument) + sizeof(int)) +
             node.results.size() * sizeof(int);
+    for (const PlanBody& body : node.bodies) cost += Cost(*body.plan, 0);
   }
   return cost;
 }
 
 size_t Cost(const Binding& binding) {
+  constexpr size_t kPreparedBytes = 512;  // For a primitive, and what back ends keep with it.
   size_t cost =
       sizeof(Binding) + binding.slots.size() * sizeof(Slot) + binding.outputs.size() * sizeof(View);
   for (const Step& step : binding.steps) {
     cost += sizeof(Step) + (step.inputs.size() + step.outputs.size()) * sizeof(View) +
-            step.labels.size() * sizeof(OperandLabel);
+            step.labels.size() * sizeof(OperandLabel) + step.origin.size() + kPreparedBytes;
+    for (const std::string& origin : step.fused) cost += sizeof(std::string) + origin.size();
+  }
+  for (const Constant& constant : binding.constants) {
+    cost += 2 * sizeof(Constant) + constant.tensor.bytes();
   }
   return cost;
 }
@@ -111,8 +131,8 @@ absl::StatusOr<std::shared_ptr<const Plan>> PlanCache::Compile(const Graph& grap
   for (const GraphNode& node : graph.nodes) AddNode(key, node);
   if (auto cached = plans_.Find(key.text())) return cached;
 
-  TD_ASSIGN_OR_RETURN(Plan compiled, tensord::Compile(graph, registry_, limits_));
-  auto plan = std::make_shared<const Plan>(std::move(compiled));
+  TD_ASSIGN_OR_RETURN(std::shared_ptr<const Plan> plan,
+                      tensord::Compile(graph, registry_, options_));
   plans_.Insert(key.text(), plan, Cost(*plan, key.text().size()));
   return plan;
 }
@@ -123,6 +143,7 @@ absl::StatusOr<std::shared_ptr<const Binding>> PlanCache::Bind(const Plan& plan,
   key.Add(plan.id);
   key.Add(segment);
   for (const int value : plan.segments[segment].inputs) {
+    if (plan.constant(value) != nullptr) continue;
     key.Add(values[value].dtype);
     key.AddList(values[value].shape);
   }

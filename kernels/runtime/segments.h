@@ -7,9 +7,12 @@
 
 namespace tensord {
 
-// Sets `plan.segments` from its nodes, leaving out those that neither `outputs` nor the open node
-// need. Fails on a cycle. Takes time in proportion to the size of the graph.
-absl::Status CutIntoSegments(Plan& plan, const std::vector<int>& outputs);
+// The nodes that `outputs` or the open node need, in an order in which they can run. Fails if the
+// graph has a cycle.
+absl::StatusOr<std::vector<int>> OrderLiveNodes(const Plan& plan, const std::vector<int>& outputs);
+
+// Fills `plan.segments` with the nodes of `order`, in as few segments as they allow.
+void CutIntoSegments(Plan& plan, const std::vector<int>& order, const std::vector<int>& outputs);
 
 }  // namespace tensord
 

@@ -22,14 +22,25 @@ void WriteParameter(const Parameter& parameter, v1::OpInfo::Parameter& message) 
   if (const auto* text = std::get_if<std::string_view>(&scalar)) value.set_string_value(*text);
 }
 
+// Of zeros, as only a setting's elements are read.
+Tensor Retyped(Tensor tensor, DType dtype) {
+  if (tensor.dtype == dtype) return tensor;
+  tensor.dtype = dtype;
+  tensor.buffer = AllocateHost(tensor.bytes()).value();
+  if (tensor.size() != 0) std::memset(tensor.data(), 0, tensor.bytes());
+  return tensor;
+}
+
 // Lowers the operator's example with each dtype as its first input's, and asks each back end for
 // the kernels. So the list cannot differ from what a run would find.
 absl::Status WriteKernels(const Service& service, v1::OpInfo& info) {
   Graph graph;
   InputMessages inputs;
   TD_RETURN_IF_ERROR(ReadGraph(*info.mutable_example(), graph, inputs));
-  TD_ASSIGN_OR_RETURN(const Plan plan,
-                      Compile(graph, service.scheduler.parts().plans.registry(), PlanLimits{}));
+  const PlanCache& plans = service.scheduler.parts().plans;
+  TD_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> compiled,
+                      Compile(graph, plans.registry(), {.evaluator = plans.options().evaluator}));
+  const Plan& plan = *compiled;
   Values values = NewValues(plan);
   for (size_t i = 0; i < inputs.size(); ++i) {
     TD_ASSIGN_OR_RETURN(const TensorHeader header, ReadHeader(*inputs[i]));
@@ -39,11 +50,18 @@ absl::Status WriteKernels(const Service& service, v1::OpInfo& info) {
     TD_ASSIGN_OR_RETURN(values[i].buffer, AllocateHost(values[i].bytes()));
     TD_RETURN_IF_ERROR(ReadElements(*inputs[i], values[i]));
   }
+  // The first input sets the dtype, and the others follow it if they have the same and may.
+  const Values examples = values;
+  std::vector<size_t> retyped;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool is_alike = values[i].dtype == values[0].dtype && !plan.inputs[i].wanted_dtype;
+    if (i == 0 || is_alike) retyped.push_back(i);
+  }
   for (const KernelTable* table : service.kernel_tables) {
     v1::OpInfo::Kernel& kernel = *info.add_kernels();
     kernel.set_device(table->device());
     for (const DType dtype : kAllDTypes) {
-      values[0].dtype = dtype;
+      for (const size_t i : retyped) values[i] = Retyped(examples[i], dtype);
       const absl::StatusOr<Binding> binding = Bind(plan, 0, values);
       if (binding.ok() && table->Check(*binding).ok()) kernel.add_dtypes(DTypeName(dtype));
     }
@@ -60,11 +78,11 @@ absl::Status WriteOp(const Service& service, const Schema& schema, v1::OpInfo& i
   if (schema.variadic()) {
     for (const char* name : {"y0", "y1", "..."}) info.add_outputs(name);
   } else {
-    info.add_outputs(Schema::kOutput);
+    for (const std::string_view name : schema.outputs()) info.add_outputs(name);
   }
   TD_RETURN_IF_ERROR(
       google::protobuf::json::JsonStringToMessage(schema.example(), info.mutable_example()));
-  info.mutable_example()->set_op(schema.name());
+  if (info.example().nodes().empty()) info.mutable_example()->set_op(schema.name());
   return WriteKernels(service, info);
 }
 

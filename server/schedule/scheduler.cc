@@ -47,6 +47,8 @@ class Running {
 
   Task<absl::Status> Go() {
     TD_CO_ASSIGN_OR_RETURN(changed_, ChangedNames(spec_, caller_.scope));
+    if (only_plans()) changed_.clear();
+    if (plan_.slow_to_bind()) co_await MoveTo(parts_.workers);
     TD_CO_RETURN_IF_ERROR(Prepare());
 
     // A run that waits must not keep old versions alive, and reads its refs anew afterwards.
@@ -84,6 +86,8 @@ class Running {
   }
 
  private:
+  bool only_plans() const { return spec_.explain == RunSpec::Explain::kPlan; }
+
   // Finds the device, and what the run will need there.
   absl::Status Prepare() {
     TD_RETURN_IF_ERROR(inputs_.Declare());
@@ -102,8 +106,9 @@ class Running {
     }
     TD_ASSIGN_OR_RETURN(target_, parts_.placement.Choose(spec_.device, demand));
     bytes_ = inputs_.HostBytes(target_);
-    if (known) {
+    if (known && !only_plans()) {
       TD_RETURN_IF_ERROR(target_.device->kernels().Check(*binding_));
+      bytes_ = SaturatingAdd(bytes_, target_.device->HostScratchBytes(*binding_));
       bytes_ = SaturatingAdd(bytes_, HostBytes(plan_, 0, *binding_, target_.gpu == nullptr));
     }
     return absl::OkStatus();
@@ -139,17 +144,26 @@ class Running {
   Task<absl::StatusOr<Tensors>> Compute() {
     outcome_.device = target_.device;
     TD_CO_RETURN_IF_ERROR(caller_.cancellation.status());
-    if (!inputs_.UseCopiesAt(target_)) {
+    if (!only_plans() && !inputs_.UseCopiesAt(target_)) {
       const absl::Time start = absl::Now();
       TD_CO_RETURN_IF_ERROR(co_await inputs_.BringTo(target_, reservation_));
       outcome_.timing.transfer += absl::Now() - start;
     }
-    const ExecutionContext context{.plans = parts_.plans,
-                                   .device = *target_.device,
-                                   .on_host = target_.gpu == nullptr,
-                                   .cancellation = caller_.cancellation,
-                                   .reservation = reservation_,
-                                   .timing = outcome_.timing};
+    const ExecutionContext context{
+        .plans = parts_.plans,
+        .device = *target_.device,
+        .on_host = target_.gpu == nullptr,
+        .cancellation = caller_.cancellation,
+        .reservation = reservation_,
+        .timing = outcome_.timing,
+        .workers = &parts_.workers,
+        .explanation = spec_.explain == RunSpec::Explain::kRun ? &outcome_.explanation : nullptr};
+    outcome_.explanation = {};
+    if (only_plans()) {
+      TD_CO_ASSIGN_OR_RETURN(outcome_.explanation,
+                             co_await ExplainPlan(plan_, inputs_.values(), context));
+      co_return Tensors();
+    }
     co_return co_await Execute(plan_, inputs_.values(), binding_, context);
   }
 
@@ -225,7 +239,10 @@ Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, Run
                         absl::StrCat("the server is overloaded: ", max_requests_,
                                      " runs are under way (--max-requests); try again later"));
   }
-  TD_CO_ASSIGN_OR_RETURN(outcome.plan, parts_.plans.Compile(spec.graph));
+  outcome.plan = spec.plan;
+  if (outcome.plan == nullptr) {
+    TD_CO_ASSIGN_OR_RETURN(outcome.plan, parts_.plans.Compile(spec.graph));
+  }
   Running running(parts_, turns_, spec, caller, peer, outcome);
   co_return co_await running.Go();
 }

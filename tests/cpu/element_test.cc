@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "kernels/graph/affine.h"
+#include "kernels/graph/primitives/affine.h"
 
 namespace tensord {
 namespace {

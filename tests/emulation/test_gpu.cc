@@ -18,10 +18,9 @@ Fault ReadFault(TestGpu& gpu, const Binding& binding, absl::Span<const GpuMemory
   const bool in_ids = ((key >> cuda::kFaultPositionBits) & 1) != 0;
   Fault fault = {
       .step = static_cast<int>(key >> (cuda::kFaultPositionBits + 1)),
-      .input = in_ids ? GatherReduce::kIds : GatherReduce::kOffsets,
       .position = static_cast<int64_t>(key & ((uint64_t{1} << cuda::kFaultPositionBits) - 1))};
   const Step& step = binding.steps[fault.step];
-  if (std::holds_alternative<PadSegments>(step.primitive)) fault.input = PadSegments::kOffsets;
+  fault.input = FaultedInput(step, in_ids);
   const View& view = step.inputs[fault.input];
   const auto read = [&](int64_t i) -> int64_t {
     const size_t bytes = SizeOf(view.dtype);

@@ -48,7 +48,7 @@ class PlanTest : public ::testing::Test {
   }
 
   const Registry ops_ = AllOps();
-  PlanCache plans_{ops_, PlanLimits{}};
+  PlanCache plans_{ops_, {.evaluator = cpu::Evaluate}};
   std::deque<std::string> names_;
 };
 
@@ -62,7 +62,7 @@ TEST_F(PlanTest, ARepeatedCallReusesPlanAndBindingAndANewSizeOnlyThePlan) {
 
 TEST_F(PlanTest, BothCachesAreBounded) {
   constexpr size_t kCapacity = 64 << 10;
-  PlanCache small(ops_, PlanLimits{}, kCapacity);
+  PlanCache small(ops_, {.evaluator = cpu::Evaluate}, kCapacity);
   for (int i = 0; i < 1000; ++i) {
     const auto plan = small.Compile(Chain({{.op = "scale", .attrs = {{"bias", Number(i)}}}}, 1));
     ASSERT_TRUE(small.Bind(**plan, 0, NewValues(**plan)).ok());

@@ -1,5 +1,6 @@
-add_library(tensord_kernel_cases
-  case_builder.cc check.cc dense_cases.cc indexed_cases.cc reference.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(tensord_kernel_cases ${sources})
 target_link_libraries(tensord_kernel_cases PUBLIC tensord_graph)
-# These only list cases, so optimising them would cost more time than it saves.
-set_source_files_properties(dense_cases.cc indexed_cases.cc PROPERTIES COMPILE_OPTIONS -O0)
+# These only list small cases, so optimising them would cost more time than it saves.
+list(FILTER sources INCLUDE REGEX "_cases\\.cc$")
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)

@@ -12,6 +12,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/graph/binding.h"
+#include "kernels/graph/primitives/affine.h"
+#include "kernels/graph/primitives/copy.h"
+#include "kernels/graph/primitives/rows.h"
 
 namespace tensord::testing {
 

@@ -20,16 +20,14 @@ std::string Show(DType dtype, const std::byte* at) {
 std::string CompareOutput(const Step& step, const View& view, const std::vector<double>& tolerances,
                           const std::byte* got, const std::byte* want) {
   if (memcmp(got, want, view.bytes()) == 0) return "";
-  const bool computes = std::holds_alternative<Convert>(step.primitive) ||
-                        std::holds_alternative<Affine>(step.primitive) || !tolerances.empty();
   const size_t size = SizeOf(view.dtype);
   for (int64_t i = 0, count = view.size(); i < count; ++i, got += size, want += size) {
     if (memcmp(got, want, size) == 0) continue;
-    if (computes && kFloatTypes.contains(view.dtype)) {
+    if (!tolerances.empty() && kFloatTypes.contains(view.dtype)) {
       const double a = LoadReal(view.dtype, got);
       const double b = LoadReal(view.dtype, want);
       if (std::isnan(a) && std::isnan(b)) continue;
-      if (!tolerances.empty() && std::isfinite(b) && std::abs(a - b) <= tolerances[i]) continue;
+      if (tolerances[i] > 0 && std::isfinite(b) && std::abs(a - b) <= tolerances[i]) continue;
     }
     return absl::StrCat(step.origin, ": element ", FormatPosition(view.shape, i), " in slot ",
                         view.slot, " is ", Show(view.dtype, got), ", not ", Show(view.dtype, want));
@@ -50,8 +48,8 @@ std::string CompareSlots(const Binding& binding, const Reference& reference, con
       const std::byte* actual = got[view.slot].data() + view.byte_offset();
       std::byte* expected = want[view.slot].data() + view.byte_offset();
       if (!reference.fault) {
-        std::string difference =
-            CompareOutput(step, view, reference.tolerances[i], actual, expected);
+        std::string difference = CompareOutput(
+            step, view, reference.tolerances[i][&view - step.outputs.data()], actual, expected);
         if (!difference.empty()) return difference;
       }
       memcpy(expected, actual, view.bytes());

@@ -36,7 +36,7 @@ class StepData {
   double Real(int input, int64_t element) const;
   int64_t Integer(int input, int64_t element) const;
 
-  // Rounds to the output's dtype. Any NaN matches any other.
+  // Rounds to the output's dtype. Any NaN matches any other; 0 matches -0 only with a tolerance.
   void SetReal(int output, int64_t element, double value, double tolerance = 0);
   // Keeps the low bits.
   void SetInteger(int output, int64_t element, int64_t value);

@@ -1,8 +1,6 @@
 #include "kernels/cuda/launch.h"
 
-#include <variant>
-
-#include "kernels/cuda/kernels/launcher.h"
+#include "kernels/cuda/kernels/kernel_set.h"
 
 namespace tensord::cuda {
 namespace {
@@ -28,37 +26,46 @@ void LaunchMap(const char* name, const void* kernel, const Affine& affine,
                                 .guard = launcher.guard()});
 }
 
-void Launch(const Affine& op, const Launcher& launcher) {
+void LaunchAffine(const Affine& op, const Launcher& launcher) {
   LaunchMap("affine", AffineKernel(launcher.step.inputs[0].dtype, op), op, launcher);
 }
 
-void Launch(const Convert& /*op*/, const Launcher& launcher) {
+void LaunchConvert(const Convert& /*op*/, const Launcher& launcher) {
   const Step& step = launcher.step;
   LaunchMap("convert", ConvertKernel(step.inputs[0].dtype, step.outputs[0].dtype), {}, launcher);
 }
 
+template <typename P>
+constexpr auto kLaunch = static_cast<void (*)(const P&, const Launcher&)>(Launch);
+
+const KernelSet& AllKernels() {
+  static const KernelSet* const kKernels = [] {
+    auto* kernels = new KernelSet;
+    kernels->Add<StridedCopy, kLaunch<StridedCopy>>(kAnyType);
+    kernels->Add<Convert, LaunchConvert>(kAnyType);
+    kernels->Add<Affine, LaunchAffine>(kNumericTypes);
+    kernels->Add<GatherRows, kLaunch<GatherRows>>(kAnyType);
+    kernels->Add<GatherReduce, kLaunch<GatherReduce>, GatherReduceScratchBytes>(kNumericTypes);
+    kernels->Add<PadSegments, kLaunch<PadSegments>>(kAnyType);
+    for (const auto add :
+         {AddMapKernels, AddRowKernels, AddCheckKernels, AddReductionKernels, AddContractionKernels,
+          AddMovementKernels, AddSpatialKernels, AddRandomKernels}) {
+      add(*kernels);
+    }
+    return kernels;
+  }();
+  return *kKernels;
+}
+
 }  // namespace
 
-const KernelTable& CudaKernelTable() {
-  static const KernelTable kTable = KernelTable("cuda")
-                                        .Add<StridedCopy>(kAnyType)
-                                        .Add<Convert>(kAnyType)
-                                        .Add<Affine>(kNumericTypes)
-                                        .Add<GatherRows>(kAnyType)
-                                        .Add<GatherReduce>(kNumericTypes)
-                                        .Add<PadSegments>(kAnyType);
-  return kTable;
-}
+const KernelTable& CudaKernelTable() { return AllKernels(); }
 
-size_t ScratchBytes(const Step& step) {
-  const auto* op = std::get_if<GatherReduce>(&step.primitive);
-  return op == nullptr ? 0 : GatherReduceScratchBytes(*op, step);
-}
+size_t ScratchBytes(const Step& step) { return AllKernels().ScratchBytes(step); }
 
 void ForEachLaunch(const Step& step, const StepContext& context,
                    absl::FunctionRef<void(const KernelLaunch&)> launch) {
-  const Launcher launcher = {step, context, launch};
-  std::visit([&](const auto& op) { Launch(op, launcher); }, step.primitive);
+  AllKernels().Launch({step, context, launch});
 }
 
 }  // namespace tensord::cuda

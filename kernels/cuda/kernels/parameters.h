@@ -9,7 +9,9 @@
 #include <cstdint>
 
 #include "kernels/cuda/kernel.h"
-#include "kernels/graph/primitive.h"
+#include "kernels/graph/primitives/affine.h"
+#include "kernels/graph/primitives/copy.h"
+#include "kernels/graph/primitives/rows.h"
 
 namespace tensord::cuda {
 
