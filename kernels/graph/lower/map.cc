@@ -3,34 +3,28 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/graph/lower/map_step.h"
 #include "kernels/graph/lower/views.h"
 #include "kernels/graph/primitives/copy.h"
-#include "kernels/graph/primitives/map.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord {
 namespace {
 
-// A function from a maths library takes about as long as moving this many bytes.
-constexpr size_t kFunctionBytes = 64;
-
-bool CallsLibrary(MapOp op) {
-  return (op >= MapOp::kExp && op <= MapOp::kGeluTanh) || (op >= MapOp::kMod && op <= MapOp::kPow);
-}
-
 // The inputs have that shape already.
 View EmitMap(Builder& b, Map map, Views inputs, Dims shape) {
-  const MapInstruction last = map.code.back();
-  View y = b.NewValue(last.dtype, shape);
-  if (!b.ok()) return y;
-  const bool is_slow = last.kind == MapInstruction::Kind::kApply && CallsLibrary(last.op);
-  const uint32_t overwritable = OverwritableByMap(inputs, y);
-  b.Emit({.primitive = std::move(map),
-          .inputs = std::move(inputs),
-          .outputs = {y},
-          .work_bytes = is_slow ? SaturatingMul(y.size(), kFunctionBytes) : 0,
-          .overwritable = overwritable});
+  View y = b.NewValue(map.code.back().dtype, shape);
+  if (b.ok()) b.Emit(MapStep(std::move(map), std::move(inputs), y));
   return y;
+}
+
+// As the bytes that could be moved in that time.
+size_t CostOf(const MapInstruction& instruction) {
+  if (instruction.kind != MapInstruction::Kind::kApply) return 0;
+  const MapOp op = instruction.op;
+  if (op >= MapOp::kMod && op <= MapOp::kPow) return 128;
+  if (op < MapOp::kExp || op > MapOp::kGeluTanh) return 1;
+  return instruction.dtype == DType::kFloat64 ? 128 : 8;
 }
 
 // Always of the highest rank among the operands.
@@ -70,16 +64,23 @@ DType CommonDType(Builder& b, MapOp op, absl::Span<const Term> operands) {
 
 }  // namespace
 
-uint32_t OverwritableByMap(const Views& inputs, const View& output) {
+Step MapStep(Map map, Views inputs, const View& output) {
+  size_t element_bytes = SizeOf(output.dtype);
+  for (const MapInstruction& instruction : map.code) element_bytes += CostOf(instruction);
   uint32_t overwritable = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto is_in_step = [&](const View& other) {
+    element_bytes += SizeOf(inputs[i].dtype);
+    const auto keeps_pace = [&](const View& other) {
       return other.slot != inputs[i].slot || (other.dense() && other.offset == inputs[i].offset &&
                                               SizeOf(other.dtype) == SizeOf(output.dtype));
     };
-    if (std::ranges::all_of(inputs, is_in_step)) overwritable |= 1U << i;
+    if (std::ranges::all_of(inputs, keeps_pace)) overwritable |= 1U << i;
   }
-  return overwritable;
+  return {.primitive = std::move(map),
+          .inputs = std::move(inputs),
+          .outputs = {output},
+          .work_bytes = SaturatingMul(output.size(), element_bytes),
+          .overwritable = overwritable};
 }
 
 View Apply(Builder& b, MapOp op, std::initializer_list<Term> operands) {

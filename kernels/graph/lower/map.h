@@ -23,9 +23,6 @@ struct Term {
 // result is dense.
 View Apply(Builder& b, MapOp op, std::initializer_list<Term> operands);
 
-// Step::overwritable for a Map of these operands.
-uint32_t OverwritableByMap(const Views& inputs, const View& output);
-
 // By ConvertElement. x itself if it has that dtype.
 View Cast(Builder& b, const View& x, DType to);
 // Half floats as float32, anything else as it is: for a formula that should round only at its end.
