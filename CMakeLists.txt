@@ -6,6 +6,7 @@ set(TENSORD_CUDA_ARCHITECTURES "90" CACHE STRING
     "Compute capabilities to build for, such as 80;90, or all")
 set(TENSORD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 option(TENSORD_TESTS "Build the tests and benchmarks" ON)
+option(TENSORD_PRECOMPILE "Use precompiled headers" ON)
 
 include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
@@ -34,4 +35,9 @@ if(TENSORD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+endif()
+
+if(TENSORD_PRECOMPILE)
+  include(cmake/precompile.cmake)
+  tensord_precompile(${PROJECT_SOURCE_DIR})
 endif()

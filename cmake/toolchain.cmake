@@ -29,9 +29,10 @@ add_link_options(-Wl,--as-needed)
 include_directories(${PROJECT_SOURCE_DIR})
 # The packaged Abseil was built with NDEBUG, and absl::Mutex does not link without it.
 add_compile_definitions(NDEBUG)
-# Without contraction into FMA, every vector target and the GPU round alike.
+# Without contraction into FMA, every vector target and the GPU round alike. GCC takes the unused
+# part of an absl::InlinedVector for uninitialised wherever one is copied.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-Wno-maybe-uninitialized;-ffp-contract=off>")
 
 if(TENSORD_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer")

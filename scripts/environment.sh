@@ -76,6 +76,7 @@ use_build_environment() {
   export CUDAHOSTCXX="$CXX"
   # Lets checkouts in different folders share compiled objects.
   export CCACHE_BASEDIR="$root" CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK=content
+  export CCACHE_SLOPPINESS=pch_defines,time_macros # Or it caches nothing with a precompiled header.
   # Ninja's default of two more jobs than cores can exhaust a small machine's memory.
   export CMAKE_BUILD_PARALLEL_LEVEL="${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
 }

@@ -30,7 +30,10 @@ template <typename T>
 absl::StatusOr<Tensor> HostScalar(DType dtype, T value) {
   TD_ASSIGN_OR_RETURN(BufferPtr buffer, AllocateHost(sizeof(T)));
   std::memcpy(buffer->data(), &value, sizeof(T));
-  return Tensor{.dtype = dtype, .buffer = std::move(buffer)};
+  Tensor scalar;
+  scalar.dtype = dtype;
+  scalar.buffer = std::move(buffer);
+  return scalar;
 }
 
 // One run of a control-flow node.
