@@ -23,6 +23,7 @@ EXTRA_FLAGS = [
     # Highway would otherwise have each kernel parsed once for every vector target.
     "-DHWY_COMPILE_ONLY_STATIC",
 ]
+GCC_ONLY = re.compile(r"-O.|-Winvalid-pch|-fpch-preprocess|-fvect-cost-model=.*")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Unit:
     source: Path
     directory: Path
     arguments: tuple[str, ...]
+    common: str  # The text of its precompiled header, if it has one.
 
 
 def read_units(build: Path) -> dict[Path, Unit]:
@@ -38,8 +40,37 @@ def read_units(build: Path) -> dict[Path, Unit]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source, arguments = Path(entry["file"]), shlex.split(entry["command"])
         if not source.name.endswith(".pb.cc") and Path(arguments[0]).name != "nvcc":
-            units.setdefault(source, Unit(source, Path(entry["directory"]), tuple(arguments)))
+            units.setdefault(source, make_unit(source, Path(entry["directory"]), arguments))
     return units
+
+
+def make_unit(source: Path, directory: Path, arguments: list[str]) -> Unit:
+    """Drops what would keep units from sharing a precompiled header."""
+    header = next((Path(word) for word in arguments if word.endswith("cmake_pch.hxx")), None)
+    if header:
+        at = arguments.index(str(header))
+        del arguments[at - 1 : at + 1]
+    kept = tuple(word for word in arguments if not GCC_ONLY.fullmatch(word))
+    return Unit(source, directory, kept, header.read_text() if header else "")
+
+
+def precompile(clang_tidy: str, unit: Unit, folder: Path) -> list[str]:
+    """Returns the arguments that load the unit's common headers, which GCC's copy cannot give."""
+    header = folder / f"{hashlib.sha256(unit.common.encode()).hexdigest()}.h"
+    header.write_text(unit.common)
+    flags = [word for word in unit.arguments[1 : unit.arguments.index("-o")] if word[:2] != "-D"]
+    # Named as GCC is, so that it finds the same standard library as clang-tidy will.
+    subprocess.run(
+        [
+            *(unit.arguments[0], "-no-canonical-prefixes", *flags, "-DNDEBUG", "-w"),
+            *("-resource-dir", str(next(Path(clang_tidy).parent.glob("../lib/clang/*")).resolve())),
+            *("-fpch-instantiate-templates", "-x", "c++-header", header, "-o", f"{header}.pch"),
+        ],
+        executable=Path(clang_tidy).with_name("clang-22"),
+        cwd=unit.directory,
+        check=True,
+    )
+    return ["-include-pch", f"{header}.pch"]
 
 
 @functools.cache
@@ -89,7 +120,7 @@ def record_of(unit: Unit) -> Path:
     """Returns the file that lists what the unit read when it last passed."""
     settings = [folder / ".clang-tidy" for folder in unit.source.parents]
     settings += [Path(__file__), ROOT / "scripts/lint-environment.yml"]
-    key = [portable(shlex.join(unit.arguments))]
+    key = [portable(shlex.join(unit.arguments)), unit.common]
     key += [digest(str(path)) for path in settings if path.is_relative_to(ROOT)]
     return CACHE / hashlib.sha256("\n".join(key).encode()).hexdigest()
 
@@ -104,7 +135,7 @@ def passed_before(unit: Unit) -> bool:
 
 def remember(unit: Unit, dependencies: str, started: float) -> None:
     names = shlex.split(dependencies.replace("\\\n", " ").partition(": ")[2])
-    paths = [(unit.directory / name).resolve() for name in names]
+    paths = [(unit.directory / name).resolve() for name in names if "precompiled-" not in name]
     # A file edited meanwhile may not be the one that was checked.
     if unit.source not in paths or any(path.stat().st_mtime > started for path in paths):
         return
@@ -116,12 +147,12 @@ def remember(unit: Unit, dependencies: str, started: float) -> None:
         print(f"clang-tidy: cannot cache a result: {error}")
 
 
-def check(clang_tidy: str, unit: Unit, started: float) -> str:
+def check(clang_tidy: str, unit: Unit, flags: list[str], started: float) -> str:
     """Returns the findings, or nothing if the unit passes."""
     with tempfile.TemporaryDirectory() as folder:
         dependencies = Path(folder, "dependencies")
         # A database of its own, because clang-tidy would check every build of this source.
-        arguments = [*unit.arguments, *EXTRA_FLAGS, f"-Wp,-MD,{dependencies}"]
+        arguments = [*unit.arguments, *EXTRA_FLAGS, *flags, f"-Wp,-MD,{dependencies}"]
         entry = {"directory": str(unit.directory), "file": str(unit.source), "arguments": arguments}
         Path(folder, "compile_commands.json").write_text(json.dumps([entry]))
         command = [clang_tidy, "--quiet", "-p", folder, str(unit.source)]
@@ -143,8 +174,17 @@ def main() -> int:
     units = select(read_units(options.build), [file.resolve() for file in options.files])
     stale = [unit for unit in units if not passed_before(unit)]
     failures = 0
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        checks = [pool.submit(check, options.clang_tidy, unit, started) for unit in stale]
+    with (
+        tempfile.TemporaryDirectory(prefix="precompiled-") as folder,
+        ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        examples = {unit.common: unit for unit in stale if unit.common}
+        make = functools.partial(precompile, options.clang_tidy, folder=Path(folder))
+        flags = dict(zip(examples, pool.map(make, examples.values()), strict=True))
+        checks = [
+            pool.submit(check, options.clang_tidy, unit, flags.get(unit.common, []), started)
+            for unit in stale
+        ]
         for done in as_completed(checks):
             failures += bool(done.result())
             print(done.result(), end="", flush=True)

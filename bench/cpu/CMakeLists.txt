@@ -1,2 +1,2 @@
-add_library(tensord_cpu_bench MODULE library.cc)
+add_library(tensord_cpu_bench MODULE graphs.cc library.cc)
 target_link_libraries(tensord_cpu_bench PRIVATE tensord_cpu tensord_ops)

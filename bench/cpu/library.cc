@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/synchronization/notification.h"
+#include "bench/cpu/borrowing.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/ops/ops.h"
 #include "kernels/runtime/plan.h"
@@ -12,32 +13,6 @@
 
 namespace tensord::bench {
 namespace {
-
-// Lets the caller stand in for the pool thread that would take a job, as the peers' callers do.
-class CallerTakesJobs final : public Workers {
- public:
-  explicit CallerTakesJobs(Workers& pool) : pool_(pool) {}
-
-  int size() const override { return pool_.size(); }
-  void Post(absl::AnyInvocable<void() &&> task) override { task_ = std::move(task); }
-  void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> piece) override {
-    pool_.ParallelFor(count, piece);
-  }
-
-  void RunPosted() {
-    if (task_ != nullptr) std::exchange(task_, nullptr)();
-  }
-
- private:
-  Workers& pool_;
-  absl::AnyInvocable<void() &&> task_;
-};
-
-// The memory of a NumPy array, which the peers read too.
-class BorrowedBuffer final : public Buffer {
- public:
-  BorrowedBuffer(void* data, size_t size) : Buffer(static_cast<std::byte*>(data), size, nullptr) {}
-};
 
 // One operator at a time, bound once, as the server's cache of plans would hold it.
 struct Engine {

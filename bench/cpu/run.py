@@ -2,31 +2,22 @@
 
 import argparse
 import json
-import os
 import re
-import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-# The peers at their best: malloc keeps freed memory, on huge pages, as tensord's allocator does.
-# OpenMP's threads spin between a contender's calls, but not far into the next one's turn.
-ENVIRONMENT = {
-    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000"
-    ":glibc.malloc.hugetlb=1",
-    "KMP_BLOCKTIME": "2",
-    "OPENBLAS_NUM_THREADS": "1",
-}
-if __name__ == "__main__" and not ENVIRONMENT.items() <= os.environ.items():
-    os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | ENVIRONMENT)
+from timing import Time, race, restart_for_peers, show_time
 
-import numpy as np  # noqa: E402
-import onnxruntime  # noqa: E402
-import torch  # noqa: E402
-from engine import Array, Engine, aligned  # noqa: E402
-from timing import Time, race  # noqa: E402
-from workloads import Call, Workload, workloads  # noqa: E402
+if __name__ == "__main__":
+    restart_for_peers()
+
+import numpy as np
+import onnxruntime
+import torch
+from engine import Array, Engine, aligned
+from workloads import Call, Workload, workloads
 
 PEERS = ("PyTorch", "ONNX Runtime", "NumPy")
 SIZES_KIB = (4, 64, 1024, 16 * 1024, 256 * 1024)
@@ -66,14 +57,6 @@ def measure(engine: Engine, work: Workload, quick: bool) -> dict[str, Time]:
     times = race(contenders, PEERS, rounds=3 if quick else 9, batch_seconds=0.012)
     times["memcpy"] = min(times["memcpy"], times.pop("memcpy in slices"), key=lambda t: t.seconds)
     return times
-
-
-def show_time(time: Time) -> str:
-    value, unit = time.seconds * 1e6, "µs"
-    for larger in ("ms", "s"):
-        if value >= 999.5:
-            value, unit = value / 1000, larger
-    return f"{value:.3g} {unit}"
 
 
 def show_size(kib: int) -> str:

@@ -3,7 +3,9 @@
 import gc
 import itertools
 import math
+import os
 import statistics
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,11 +16,34 @@ from pathlib import Path
 HOPELESS = 4
 ROUNDS_FOR_ALL = 2
 
+# The peers at their best: malloc keeps freed memory, on huge pages, as tensord's allocator does.
+# OpenMP's threads spin between a contender's calls, but not far into the next one's turn.
+ENVIRONMENT = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000"
+    ":glibc.malloc.hugetlb=1",
+    "KMP_BLOCKTIME": "2",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
 
 @dataclass(frozen=True)
 class Time:
     seconds: float  # For one call: the median of the rounds.
     spread: float  # Half the distance between the rounds' quartiles, as a share of the median.
+
+
+def restart_for_peers() -> None:
+    """Call it before importing the peers, which read their environment once."""
+    if not ENVIRONMENT.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | ENVIRONMENT)
+
+
+def show_time(time: Time) -> str:
+    value, unit = time.seconds * 1e6, "µs"
+    for larger in ("ms", "s"):
+        if value >= 999.5:
+            value, unit = value / 1000, larger
+    return f"{value:.3g} {unit}"
 
 
 def wait_for_other_threads() -> None:
