@@ -8,11 +8,13 @@ set(TENSORD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 option(TENSORD_TESTS "Build the tests and benchmarks" ON)
 option(TENSORD_PRECOMPILE "Use precompiled headers" ON)
 
+# Before anything looks for threads, as CUDA does. A later package sets this too; set only there, it
+# would change every flag at the second configure.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
+
 include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
 
-# A later package sets this too; set only there, it would change every flag at the second configure.
-set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)

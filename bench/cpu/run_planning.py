@@ -1,4 +1,4 @@
-"""Times the compiling and binding of long graphs, and finds the memory it takes; prints Markdown."""
+"""Times the compiling and binding of long graphs, and finds their memory; prints Markdown."""
 
 import argparse
 import ctypes
