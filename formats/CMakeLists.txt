@@ -1,2 +1,5 @@
-add_library(tensord_formats decimal.cc wire_read.cc wire_weight.cc wire_write.cc)
-target_link_libraries(tensord_formats PUBLIC tensord_graph tensord_protos)
+file(GLOB sources CONFIGURE_DEPENDS *.cc onnx/*.cc)
+add_library(tensord_formats ${sources})
+target_link_libraries(tensord_formats
+  PUBLIC tensord_runtime tensord_protos
+  PRIVATE tensord_onnx_protos)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "formats/program_source.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord {
@@ -139,14 +140,43 @@ absl::Status ReadAttrs(const Attrs& attrs, GraphNode& node) {
   return absl::OkStatus();
 }
 
-absl::Status ReadNode(v1::Node& message, GraphNode& node, InputMessages& inputs) {
+absl::Status ReadNode(v1::Node& message, GraphNode& node, InputMessages& inputs, int depth);
+
+template <typename Nodes>
+absl::Status ReadEachNode(google::protobuf::RepeatedPtrField<v1::Node>& messages, Nodes& nodes,
+                          InputMessages& inputs, int depth) {
+  for (int i = 0; i < messages.size(); ++i) {
+    const absl::Status status = ReadNode(messages[i], nodes.emplace_back(), inputs, depth);
+    if (!status.ok()) return Within(absl::StrCat("nodes[", i, "]"), status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadBody(v1::Graph& message, Body& body, InputMessages& inputs, int depth) {
+  if (depth > kMaxBodyDepth) return Invalid("bodies are nested more than ", kMaxBodyDepth, " deep");
+  for (const v1::TensorInfo& input : message.inputs()) body.inputs.emplace_back(input.name());
+  for (v1::Tensor& constant : *message.mutable_constants()) {
+    const size_t number = body.constants.size();
+    if (constant.name().empty()) return Invalid("constants[", number, "] has no name");
+    if (constant.chunked()) {
+      return Invalid("constants[", number, "] is chunked, but only inputs can be");
+    }
+    body.constants.emplace_back(constant.name(), static_cast<int>(inputs.size()));
+    inputs.push_back(&constant);
+  }
+  body.outputs.assign(message.outputs().begin(), message.outputs().end());
+  TD_RETURN_IF_ERROR(ReadEachNode(*message.mutable_nodes(), body.nodes, inputs, depth));
+  if (body.outputs.empty() && !body.nodes.empty()) {
+    body.outputs = body.nodes.back().outputs;
+    std::erase(body.outputs, "");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadNode(v1::Node& message, GraphNode& node, InputMessages& inputs, int depth) {
   node.op = message.op();
   node.inputs.assign(message.inputs().begin(), message.inputs().end());
   node.outputs.assign(message.outputs().begin(), message.outputs().end());
-  if (!message.graphs().empty()) {
-    return Invalid("graphs holds ", Quote(message.graphs().begin()->first),
-                   ", but no operator of this server takes a graph");
-  }
   for (const auto& [name, tensor] : message.tensors()) {
     if (tensor.chunked())
       return Invalid("tensors[", Quote(name), "] is chunked, but only inputs can be");
@@ -156,6 +186,13 @@ absl::Status ReadNode(v1::Node& message, GraphNode& node, InputMessages& inputs)
   for (auto& [name, input] : node.tensors) {
     input = static_cast<int>(inputs.size());
     inputs.push_back(&message.mutable_tensors()->at(name));
+  }
+  for (const auto& [name, graph] : message.graphs()) node.graphs.push_back({.parameter = name});
+  std::ranges::sort(node.graphs, {}, &Body::parameter);
+  for (Body& body : node.graphs) {
+    const absl::Status status =
+        ReadBody(message.mutable_graphs()->at(body.parameter), body, inputs, depth + 1);
+    if (!status.ok()) return Within(absl::StrCat("graphs[", Quote(body.parameter), "]"), status);
   }
   return ReadAttrs(message.attrs(), node);
 }
@@ -220,6 +257,28 @@ absl::Status ReadElements(const v1::Tensor& message, const Tensor& into) {
   return absl::OkStatus();
 }
 
+absl::Status ReadNodes(google::protobuf::RepeatedPtrField<v1::Node>& nodes, Graph& graph,
+                       InputMessages& inputs) {
+  return ReadEachNode(nodes, graph.nodes, inputs, /*depth=*/0);
+}
+
+std::string DescribeNodeTensor(absl::Span<const GraphNode> nodes, int input) {
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const auto& [name, number] : nodes[i].tensors) {
+      if (number == input) return absl::StrCat("nodes[", i, "].tensors[", Quote(name), "]");
+    }
+    for (const Body& body : nodes[i].graphs) {
+      std::string inner = DescribeNodeTensor(body.nodes, input);
+      for (const auto& [name, number] : body.constants) {
+        if (number == input) inner = absl::StrCat("constants[", Quote(name), "]");
+      }
+      if (inner.empty()) continue;
+      return absl::StrCat("nodes[", i, "].graphs[", Quote(body.parameter), "].", inner);
+    }
+  }
+  return "";
+}
+
 absl::Status ReadGraph(v1::RunRequest& request, Graph& graph, InputMessages& inputs) {
   for (v1::Tensor& input : *request.mutable_inputs()) inputs.push_back(&input);
   graph.num_listed_inputs = request.inputs_size();
@@ -230,10 +289,7 @@ absl::Status ReadGraph(v1::RunRequest& request, Graph& graph, InputMessages& inp
   } else if (!request.attrs().empty()) {
     return Invalid("attrs are the parameters of op; in a graph, each node has its own");
   }
-  for (int i = 0; i < request.nodes_size(); ++i) {
-    absl::Status status = ReadNode(*request.mutable_nodes(i), graph.nodes.emplace_back(), inputs);
-    if (!status.ok()) return Within(absl::StrCat("nodes[", i, "]"), status);
-  }
+  TD_RETURN_IF_ERROR(ReadNodes(*request.mutable_nodes(), graph, inputs));
   for (const v1::Tensor* input : inputs) {
     graph.inputs.push_back({.name = input->name(), .absent = IsAbsent(*input)});
   }

@@ -22,6 +22,13 @@ absl::Status ReadElements(const v1::Tensor& message, const Tensor& into);
 // The message for each input of a graph.
 using InputMessages = absl::InlinedVector<v1::Tensor*, 4>;
 
+// Adds nodes to a graph, and the tensors of the nodes and of their bodies to `inputs`.
+absl::Status ReadNodes(google::protobuf::RepeatedPtrField<v1::Node>& nodes, Graph& graph,
+                       InputMessages& inputs);
+
+// Where one of those tensors stands: nodes[1].tensors["value"]. Empty if `input` is none of them.
+std::string DescribeNodeTensor(absl::Span<const GraphNode> nodes, int input);
+
 // The structure of a request that has `op` or `nodes`.
 absl::Status ReadGraph(v1::RunRequest& request, Graph& graph, InputMessages& inputs);
 

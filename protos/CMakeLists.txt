@@ -7,6 +7,7 @@ function(tensord_protos name)
 endfunction()
 
 tensord_protos(tensord_protos tensord/v1/status.proto tensord/v1/tensor_service.proto)
+tensord_protos(tensord_onnx_protos tensord/onnx/v1/model.proto)
 tensord_protos(tensord_grpc_protos
   grpc/health/v1/health.proto
   grpc/reflection/v1/reflection.proto

@@ -134,11 +134,13 @@ absl::Status Serve(const Options& options) {
                              .optimize = options.optimize,
                              .evaluator = cpu::Evaluate});
   Store store(options.max_tensors);
+  Programs programs;
   Placement placement(*cpu, workers->size(), gpus.all, gpus.why_none);
   Scheduler scheduler({*workers, plans, store, admission, placement},
                       static_cast<int64_t>(options.max_requests));
   Metrics metrics(MetricLabels(registry, *cpu, gpus));
   Service service{.scheduler = scheduler,
+                  .programs = programs,
                   .metrics = metrics,
                   .limits = {options.max_message_size, options.max_values_size},
                   .kernel_tables = {&cpu->kernels()},

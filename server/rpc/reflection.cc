@@ -17,6 +17,11 @@ constexpr std::array kServices = {"grpc.health.v1.Health", "grpc.reflection.v1.S
                                   "grpc.reflection.v1alpha.ServerReflection",
                                   "tensord.v1.TensorService"};
 
+// The messages of an ONNX file are in the pool too, but no method takes them.
+bool IsServed(const FileDescriptor* file) {
+  return file != nullptr && !file->package().starts_with("tensord.onnx.");
+}
+
 void AddFile(const FileDescriptor& file, absl::flat_hash_set<const FileDescriptor*>& added,
              ServerReflectionResponse& response) {
   if (!added.insert(&file).second) return;
@@ -40,7 +45,8 @@ bool Answer(const ServerReflectionRequest& request, ServerReflectionResponse& re
     case ServerReflectionRequest::kAllExtensionNumbersOfType: {
       const std::string& type = request.all_extension_numbers_of_type();
       response.mutable_all_extension_numbers_response()->set_base_type_name(type);
-      return pool.FindMessageTypeByName(type) != nullptr;
+      const auto* message = pool.FindMessageTypeByName(type);
+      return message != nullptr && IsServed(message->file());
     }
     case ServerReflectionRequest::kFileByFilename:
       file = pool.FindFileByName(request.file_by_filename());
@@ -55,8 +61,8 @@ bool Answer(const ServerReflectionRequest& request, ServerReflectionResponse& re
     default: break;
   }
   absl::flat_hash_set<const FileDescriptor*> added;
-  if (file != nullptr) AddFile(*file, added, response);
-  return file != nullptr;
+  if (IsServed(file)) AddFile(*file, added, response);
+  return IsServed(file);
 }
 
 }  // namespace

@@ -111,6 +111,8 @@ class Stream final : public RunStream {
           }
         }
       }
+      // A run that only explains its plan leaves its chunks unread.
+      if (outcome.ok() && taken() < end) TD_CO_RETURN_IF_ERROR(co_await SkipTo(end));
       if (outcome.ok()) continue;
       TD_CO_RETURN_IF_ERROR(status());
       if (stop_on_error_ || call_.caller().cancellation.stopped()) co_return outcome;

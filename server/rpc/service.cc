@@ -3,11 +3,6 @@
 namespace tensord {
 namespace {
 
-Task<absl::Status> HandleProgram(Service& /*service*/, Call& /*call*/) {
-  co_return absl::UnimplementedError(
-      "this server does not load programs; send a graph with each run, in nodes");
-}
-
 Task<absl::Status> HandleUnknown(Service& /*service*/, Call& /*call*/) {
   co_return absl::UnimplementedError("there is no such method; reflection lists the services");
 }
@@ -19,9 +14,9 @@ constexpr auto kMethods = std::to_array<Method>({
     {"/tensord.v1.TensorService/GetTensor", "GetTensor", HandleGetTensor},
     {"/tensord.v1.TensorService/ListTensors", "ListTensors", HandleListTensors},
     {"/tensord.v1.TensorService/DeleteTensors", "DeleteTensors", HandleDeleteTensors},
-    {"/tensord.v1.TensorService/LoadProgram", "LoadProgram", HandleProgram},
-    {"/tensord.v1.TensorService/ListPrograms", "ListPrograms", HandleProgram},
-    {"/tensord.v1.TensorService/UnloadProgram", "UnloadProgram", HandleProgram},
+    {"/tensord.v1.TensorService/LoadProgram", "LoadProgram", HandleLoadProgram},
+    {"/tensord.v1.TensorService/ListPrograms", "ListPrograms", HandleListPrograms},
+    {"/tensord.v1.TensorService/UnloadProgram", "UnloadProgram", HandleUnloadProgram},
     {"/tensord.v1.TensorService/ListOps", "ListOps", HandleListOps},
     {"/tensord.v1.TensorService/GetServerInfo", "GetServerInfo", HandleGetServerInfo},
     {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "ServerReflectionInfo",

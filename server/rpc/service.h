@@ -8,6 +8,7 @@
 
 #include "server/rpc/call.h"
 #include "server/schedule/scheduler.h"
+#include "server/store/programs.h"
 #include "server/telemetry/metrics.h"
 
 namespace tensord {
@@ -20,6 +21,7 @@ struct MessageLimits {
 // All of it outlives every call.
 struct Service {
   Scheduler& scheduler;
+  Programs& programs;
   Metrics& metrics;
   MessageLimits limits;
 
@@ -41,6 +43,7 @@ using Handler = Task<absl::Status>(Service& service, Call& call);
 
 Handler HandleRun, HandleRunStream;
 Handler HandlePutTensor, HandleGetTensor, HandleListTensors, HandleDeleteTensors;
+Handler HandleLoadProgram, HandleListPrograms, HandleUnloadProgram;
 Handler HandleListOps, HandleGetServerInfo;
 Handler HandleReflection;
 

@@ -1,6 +1,8 @@
 #include "server/rpc/wire_run.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "formats/wire_explanation.h"
 #include "server/rpc/reply.h"
 #include "server/telemetry/log.h"
 
@@ -16,17 +18,30 @@ float Micros(absl::Duration duration) {
   return static_cast<float>(absl::ToInt64Nanoseconds(duration)) / 1000;
 }
 
+absl::StatusOr<RunSpec::Explain> ParseExplain(std::string_view word) {
+  if (word.empty()) return RunSpec::Explain::kNo;
+  if (absl::EqualsIgnoreCase(word, "plan")) return RunSpec::Explain::kPlan;
+  if (absl::EqualsIgnoreCase(word, "run")) return RunSpec::Explain::kRun;
+  return Invalid("explain is ", Quote(word), ", but must be one of plan, run");
+}
+
 }  // namespace
 
 absl::Status NotDurable() {
   return MakeError(absl::StatusCode::kFailedPrecondition, "NO_DATA_FOLDER", "",
-                   "durable is set, but this server has no data folder and keeps tensors only in "
+                   "durable is set, but this server has no data folder and keeps everything in "
                    "memory");
 }
 
 Task<absl::Status> WireRun::Go(size_t message_bytes) {
   spec_.message_bytes = message_bytes;
   absl::Status status = ReadSpec();
+  if (status.ok() && program_ && spec_.plan == nullptr) {
+    WillTakeLong();
+    absl::StatusOr<PlanPtr> plan = co_await program_->Compile(service_, caller_);
+    status = plan.status();
+    if (plan.ok()) spec_.plan = *std::move(plan);
+  }
   if (status.ok()) status = co_await service_.scheduler.Run(spec_, caller_, *this, outcome_);
   Conclude(status);
   co_return status;
@@ -42,13 +57,24 @@ absl::Status WireRun::ReadSpec() {
   if (kinds != 1) {
     return Invalid("exactly one of op, nodes and program must be set, but ", kinds, " are");
   }
-  if (!request_.program().empty()) {
-    return MakeError(absl::StatusCode::kNotFound, "PROGRAM_NOT_FOUND", request_.program(),
-                     absl::StrCat("there is no program ", Quote(request_.program()),
-                                  ": this server loads none"));
-  }
   if (request_.durable()) return NotDurable();
-  TD_RETURN_IF_ERROR(ReadGraph(request_, spec_.graph, inputs_));
+  TD_ASSIGN_OR_RETURN(spec_.explain, ParseExplain(request_.explain()));
+  spec_.store_as.assign(request_.store_as().begin(), request_.store_as().end());
+  spec_.release.assign(request_.release().begin(), request_.release().end());
+  if (request_.idle_seconds() != 0) spec_.idle_seconds = request_.idle_seconds();
+  spec_.device = request_.device();
+  if (request_.program().empty()) {
+    TD_RETURN_IF_ERROR(ReadGraph(request_, spec_.graph, inputs_));
+    return ReadInputs();
+  }
+  TD_ASSIGN_OR_RETURN(ProgramPtr program,
+                      service_.programs.Find(caller_.scope, request_.program()));
+  for (v1::Tensor& input : *request_.mutable_inputs()) inputs_.push_back(&input);
+  TD_RETURN_IF_ERROR(ReadInputs());
+  return program_.emplace(std::move(program)).Bind(request_, spec_, inputs_);
+}
+
+absl::Status WireRun::ReadInputs() {
   bool any_values = false;
   for (int i = 0; i < std::ssize(inputs_); ++i) {
     absl::StatusOr<TensorHeader> header = ReadHeader(*inputs_[i]);
@@ -61,20 +87,14 @@ absl::Status WireRun::ReadSpec() {
   }
   TD_ASSIGN_OR_RETURN(encoding_, ParseEncoding(request_.encoding(),
                                                any_values ? Encoding::kValues : Encoding::kData));
-  spec_.store_as.assign(request_.store_as().begin(), request_.store_as().end());
-  spec_.release.assign(request_.release().begin(), request_.release().end());
-  if (request_.idle_seconds() != 0) spec_.idle_seconds = request_.idle_seconds();
-  spec_.device = request_.device();
   return absl::OkStatus();
 }
 
 std::string WireRun::Describe(int input) const {
-  for (size_t node = 0; node < spec_.graph.nodes.size(); ++node) {
-    for (const auto& [name, number] : spec_.graph.nodes[node].tensors) {
-      if (number == input) return absl::StrCat("nodes[", node, "].tensors[", Quote(name), "]");
-    }
-  }
-  std::string where = absl::StrCat("inputs[", input, "]");
+  if (program_) return program_->Describe(input);
+  std::string where = DescribeNodeTensor(spec_.graph.nodes, input);
+  if (!where.empty()) return where;
+  where = absl::StrCat("inputs[", input, "]");
   if (!inputs_[input]->name().empty()) absl::StrAppend(&where, " ", Quote(inputs_[input]->name()));
   const auto schema = service_.scheduler.parts().plans.registry().Find(request_.op());
   return schema.ok() ? absl::StrCat((*schema)->name(), ": ", where) : where;
@@ -87,7 +107,7 @@ absl::Status WireRun::Fill(int input, const Tensor& into) {
 }
 
 bool WireRun::ReplyIsSlow(const RunOutcome& outcome) const {
-  return ReplyRoom::IsSlow(encoding_, outcome.outputs);
+  return spec_.explain != RunSpec::Explain::kNo || ReplyRoom::IsSlow(encoding_, outcome.outputs);
 }
 
 absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reservation) {
@@ -115,6 +135,9 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
     }
   }
   response_.set_device(outcome.device->name());
+  if (spec_.explain != RunSpec::Explain::kNo) {
+    WriteExplanation(outcome.explanation, *response_.mutable_explanation());
+  }
   return room.CheckSize(response_.ByteSizeLong() + request_.id().size() + kLateBytes +
                         kLateBytesPerOutput * spec_.store_as.size());
 }
@@ -134,6 +157,7 @@ void WireRun::Conclude(const absl::Status& status) {
   for (int i = 0; i < std::ssize(outcome_.versions); ++i) {
     response_.mutable_outputs(i)->set_version(outcome_.versions[i]);
   }
+  if (spec_.explain == RunSpec::Explain::kPlan) return;
   v1::Timing& timing = *response_.mutable_timing();
   timing.set_queue_us(Micros(outcome_.timing.queue));
   timing.set_compute_us(Micros(outcome_.timing.compute));

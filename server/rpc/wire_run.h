@@ -4,6 +4,7 @@
 #include "formats/wire_read.h"
 #include "formats/wire_write.h"
 #include "server/rpc/chunk_reader.h"
+#include "server/rpc/program_run.h"
 #include "server/rpc/service.h"
 
 namespace tensord {
@@ -39,6 +40,9 @@ class WireRun final : public RunPeer {
  private:
   std::string Describe(int input) const override;
   absl::Status Fill(int input, const Tensor& into) override;
+  absl::Status CheckRefs(absl::Span<const Tensor> values) const {
+    return program_ ? program_->Check(spec_, values) : absl::OkStatus();
+  }
   Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) override { return stream_->Next(most); }
   void WillTakeLong() override {
     if (stream_ != nullptr) stream_->FlushResults();
@@ -47,6 +51,7 @@ class WireRun final : public RunPeer {
   absl::Status BuildReply(const RunOutcome& outcome, Reservation& reservation) override;
 
   absl::Status ReadSpec();
+  absl::Status ReadInputs();
   void Conclude(const absl::Status& status);
 
   Service& service_;
@@ -55,6 +60,7 @@ class WireRun final : public RunPeer {
   v1::RunResponse& response_;
   RunStream* const stream_;
 
+  std::optional<ProgramRun> program_;
   InputMessages inputs_;
   RunSpec spec_;
   Encoding encoding_ = Encoding::kData;

@@ -269,7 +269,7 @@ def test_a_negative_page_size(stub):
 
 
 def test_a_program_that_was_never_loaded(stub):
-    with pytest.raises(grpc.RpcError, match=r"NOT_FOUND|UNIMPLEMENTED"):
+    with wire.refused("NOT_FOUND", 'no program "p"'):
         wire.run(stub, program="p", inputs=[ONE])
 
 
@@ -278,20 +278,24 @@ def test_run_cannot_take_chunks(stub):
         wire.run(stub, **tensor(dtype="int8", shape=[4], chunked=True))
 
 
-def test_programs_and_unknown_methods_are_unimplemented(server):
-    for call in (
-        lambda: server.stub.LoadProgram(iter([pb.LoadProgramRequest(name="p")]), PATIENCE),
-        lambda: server.stub.ListPrograms(pb.ListProgramsRequest(), PATIENCE),
-        lambda: server.stub.UnloadProgram(pb.UnloadProgramRequest(name="p"), PATIENCE),
-        lambda: server.channel.unary_unary(f"/{SERVICE}/Nope")(b"", PATIENCE),
-    ):
-        with wire.refused("UNIMPLEMENTED"):
-            call()
+def test_an_unknown_method_is_unimplemented(server):
+    with wire.refused("UNIMPLEMENTED"):
+        server.channel.unary_unary(f"/{SERVICE}/Nope")(b"", PATIENCE)
 
 
 @pytest.mark.parametrize(
     "method",
-    ["Run", "RunStream", "PutTensor", "GetTensor", "ListTensors", "DeleteTensors", "ListOps"],
+    [
+        "Run",
+        "RunStream",
+        "PutTensor",
+        "GetTensor",
+        "ListTensors",
+        "DeleteTensors",
+        "ListOps",
+        "LoadProgram",
+        "UnloadProgram",
+    ],
 )
 @pytest.mark.parametrize(
     "payload", [b"\xff" * 20, b"\x0a\x7fshort", b"\x0a\xff\xff\xff\xff\x0f", b"\x0a\x02\xc3\x28"]

@@ -26,8 +26,9 @@ from tensord._errors import (
     UnimplementedError,
     UnknownError,
 )
+from tensord._graph import Graph, Node, Spec
+from tensord._program import Explanation, Program
 from tensord._remote import Ref, RemoteArray
-from tensord._request import Node
 
 __version__ = "0.1.0"
 
@@ -39,16 +40,20 @@ __all__ = [
     "Client",
     "DataLossError",
     "DeadlineExceededError",
+    "Explanation",
     "FailedPreconditionError",
+    "Graph",
     "InternalError",
     "InvalidArgumentError",
     "Node",
     "NotFoundError",
     "OutOfRangeError",
     "PermissionDeniedError",
+    "Program",
     "Ref",
     "RemoteArray",
     "ResourceExhaustedError",
+    "Spec",
     "TensordError",
     "UnauthenticatedError",
     "UnavailableError",

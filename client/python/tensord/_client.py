@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,14 +13,16 @@ import numpy.typing as npt
 
 from tensord import _errors, _request
 from tensord._dtypes import Array, as_array, dtype_name
+from tensord._graph import Graph, Node, names
+from tensord._program import Explanation, OnnxModel, Program, onnx_pieces
 from tensord._remote import Named, Ref, RemoteArray, name_of
-from tensord._request import Node
 from tensord._transfer import Download, Upload
 from tensord.v1 import SERVICE, Stub
 from tensord.v1 import tensor_service_pb2 as pb
 
 Input = npt.ArrayLike | Ref | RemoteArray | None
 Names = str | Sequence[str]
+Runnable = str | Sequence[Node] | Program
 
 
 def connect(address: str | None = None, *, timeout: float | None = None) -> "Client":
@@ -81,7 +84,7 @@ class Client:
 
     def run(
         self,
-        op: str | Sequence[Node],
+        op: Runnable,
         /,
         *inputs: Input,
         outputs: Names | None = None,
@@ -93,17 +96,17 @@ class Client:
         timeout: float | None = None,
         **parameters: Any,
     ) -> Any:
-        """Runs an operator, or a graph given as its nodes.
+        """Runs an operator, a graph given as its nodes, or a loaded program.
 
         Args:
             inputs: Arrays and resident tensors, by position. None skips an optional one.
-            outputs: The values wanted; by default the operator's, or those of the last node.
+            outputs: The values wanted; by default the operator's, the last node's or the program's.
             store_as: Names under which the outputs stay on the server; "" returns that one.
             release: Resident tensors to delete if the run succeeds.
             idle_seconds: Deletes what is stored after this long without use.
             device: "cpu", "cuda" or "cuda:1"; by default the server chooses.
             request_id: Appears in the server's log.
-            parameters: The operator's parameters, or the graph's inputs, by name.
+            parameters: The operator's parameters, or the inputs of a graph or program, by name.
 
         Returns:
             A NumPy array, or a RemoteArray for a stored output. A tuple of them if there are
@@ -111,8 +114,8 @@ class Client:
         """
         message = pb.RunStreamRequest(stop_on_error=True)
         request = message.runs.add(
-            outputs=_request.names(outputs or ()),
-            store_as=_request.names(store_as),
+            outputs=names(outputs or ()),
+            store_as=names(store_as),
             release=map(name_of, [release] if isinstance(release, Named) else release),
             idle_seconds=idle_seconds,
             device=device,
@@ -124,13 +127,92 @@ class Client:
                 'a name that starts with "tmp/" would not outlive this run; choose another'
             )
         upload = _describe(request, op, inputs, parameters)
-        tensors, results = self._run(message, upload, timeout)
+        response, results = self._run(message, upload, timeout)
         if outputs is None:
             # The server numbers the outputs of an operator that gives any number: y0, y1, ...
-            single = len(results) == 1 and not (request.op and tensors[0].name.endswith("0"))
+            single = len(results) == 1 and not (request.op and response.outputs[0].name == "y0")
         else:
             single = isinstance(outputs, str)
         return results[0] if single else results
+
+    def explain(
+        self,
+        op: Runnable,
+        /,
+        *inputs: Input,
+        run: bool = False,
+        outputs: Names = (),
+        device: str = "",
+        timeout: float | None = None,
+        **parameters: Any,
+    ) -> Explanation:
+        """Says how `run` would carry this out: its kernels, what is fused, and its peak memory.
+
+        With `run=True` it also runs, drops the results, and gives the time of each step.
+        """
+        message = pb.RunStreamRequest(stop_on_error=True)
+        request = message.runs.add(
+            outputs=names(outputs), device=device, encoding="data", explain="run" if run else "plan"
+        )
+        response, _ = self._run(message, _describe(request, op, inputs, parameters), timeout)
+        return Explanation(response.explanation)
+
+    def load(
+        self,
+        name: str,
+        source: Graph | str | os.PathLike[str] | bytes | OnnxModel,
+        *,
+        weights: Mapping[str, Named] | None = None,
+        device: str = "",
+        max_batch: int = 0,
+        precision: str = "",
+        timeout: float | None = None,
+    ) -> Program:
+        """Compiles a graph or an ONNX model on the server, in place of what `name` held.
+
+        Args:
+            source: A Graph; or an ONNX model as its path, its bytes or an `onnx.ModelProto`.
+            weights: The resident tensor to use for each of these initializers of the model.
+            device: Where it runs unless a run says otherwise.
+            max_batch: Above 1, permits joining runs along their first axis.
+            precision: "bfloat16", "float16" or "tf32" permits float32 products to use that.
+        """
+        first = pb.LoadProgramRequest(
+            name=name,
+            weights={key: name_of(tensor) for key, tensor in (weights or {}).items()},
+            device=device,
+            max_batch=max_batch,
+            precision=precision,
+        )
+        pieces: Iterator[bytes] = iter(())
+        if isinstance(source, Graph):
+            _request.set_graph(first.graph, source)
+        else:
+            pieces = onnx_pieces(source)
+            first.onnx = next(pieces, b"")
+        rest = (pb.LoadProgramRequest(onnx=piece) for piece in pieces)
+        with _translating_errors():
+            reply = self._stub.LoadProgram(itertools.chain([first], rest), self._timeout(timeout))
+        return Program(self, reply.program)
+
+    def programs(self, *, timeout: float | None = None) -> builtins.list[Program]:
+        """Returns the loaded programs, sorted by name."""
+        with _translating_errors():
+            reply = self._stub.ListPrograms(pb.ListProgramsRequest(), self._timeout(timeout))
+        return [Program(self, info) for info in reply.programs]
+
+    def program(self, name: str, *, timeout: float | None = None) -> Program:
+        """Returns a handle on a program that is loaded already."""
+        for program in self.programs(timeout=timeout):
+            if program.name == name:
+                return program
+        raise _errors.NotFoundError(f"there is no program {name!r}", "PROGRAM_NOT_FOUND", name)
+
+    def unload(self, program: str | Program, *, timeout: float | None = None) -> None:
+        """Removes a program. Runs that have begun finish."""
+        name = program if isinstance(program, str) else program.name
+        with _translating_errors():
+            self._stub.UnloadProgram(pb.UnloadProgramRequest(name=name), self._timeout(timeout))
 
     def put(
         self,
@@ -215,7 +297,7 @@ class Client:
 
     def _run(
         self, message: pb.RunStreamRequest, upload: Upload, timeout: float | None
-    ) -> tuple[Sequence[pb.Tensor], tuple[Array | RemoteArray, ...]]:
+    ) -> tuple[pb.RunResponse, tuple[Array | RemoteArray, ...]]:
         if upload.chunked:
             call = self._run_large(upload.messages(message), self._timeout(timeout))
         else:
@@ -224,7 +306,7 @@ class Client:
             (result,) = reply.first(pb.RunStreamResponse).results
             if result.HasField("error"):
                 raise _errors.from_message(result.error)
-            return result.outputs, tuple(
+            return result, tuple(
                 self._stored(tensor, result.device) if tensor.ref else reply.array(tensor)
                 for tensor in result.outputs
             )
@@ -237,21 +319,26 @@ class Client:
 
 def _describe(
     request: pb.RunRequest,
-    op: str | Sequence[Node],
+    op: Runnable,
     inputs: Sequence[Input],
     parameters: Mapping[str, Any],
 ) -> Upload:
-    upload = Upload()
-    for value in inputs:
-        _request.add_input(request, "", value, upload)
     if isinstance(op, str):
         request.op = op
+    elif isinstance(op, Program):
+        request.program = op.name
+        places = (name for name in op.inputs if name not in parameters)
+        inputs = [op.typed(next(places, ""), value) for value in inputs]
+        parameters = {name: op.typed(name, value) for name, value in parameters.items()}
     else:
         for node in op:
             _request.add_node(request, node)
+    upload = Upload()
+    for value in inputs:
+        _request.set_tensor(request.inputs.add(), value, upload)
     for name, value in parameters.items():
         if not isinstance(op, str) or _request.is_tensor(value):
-            _request.add_input(request, name, value, upload)
+            _request.set_tensor(request.inputs.add(name=name), value, upload)
         else:
             _request.set_attrs(request, {name: value})
     return upload

@@ -1,39 +1,17 @@
-"""Python's arguments as the parts of a RunRequest."""
+"""Python's arguments as the parts of a request."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from google.protobuf import struct_pb2
 
 from tensord._dtypes import as_array, dtype_name
+from tensord._graph import Graph, Node, Spec
 from tensord._remote import Ref, RemoteArray
 from tensord._transfer import Upload
 from tensord.v1 import tensor_service_pb2 as pb
-
-
-class Node:
-    """One operator in a graph: `Node("scale", "x", "y", scale=2)`.
-
-    `inputs` and `outputs` are a name or several; an empty name skips an optional input.
-    """
-
-    def __init__(
-        self, op: str, inputs: str | Sequence[str], outputs: str | Sequence[str], /, **attrs: Any
-    ) -> None:
-        self.op = op
-        self.inputs = names(inputs)
-        self.outputs = names(outputs)
-        self.attrs = attrs
-
-    def __repr__(self) -> str:
-        attrs = "".join(f", {name}={value!r}" for name, value in self.attrs.items())
-        return f"Node({self.op!r}, {self.inputs}, {self.outputs}{attrs})"
-
-
-def names(one_or_several: str | Sequence[str]) -> list[str]:
-    return [one_or_several] if isinstance(one_or_several, str) else list(one_or_several)
 
 
 def is_tensor(value: object) -> bool:
@@ -43,8 +21,7 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, Ref) or hasattr(value, "__array__")
 
 
-def add_input(request: pb.RunRequest, name: str, value: object, upload: Upload) -> None:
-    tensor = request.inputs.add(name=name)
+def set_tensor(tensor: pb.Tensor, value: object, upload: Upload) -> None:
     if isinstance(value, RemoteArray):
         tensor.ref = value.name
     elif isinstance(value, Ref):
@@ -53,9 +30,35 @@ def add_input(request: pb.RunRequest, name: str, value: object, upload: Upload) 
         upload.describe(as_array(value), tensor)
 
 
-def add_node(request: pb.RunRequest, node: Node) -> None:
-    message = request.nodes.add(op=node.op, inputs=node.inputs, outputs=node.outputs)
-    set_attrs(message, node.attrs)
+def add_node(parent: pb.RunRequest | pb.Graph, node: Node) -> None:
+    message = parent.nodes.add(op=node.op, inputs=node.inputs, outputs=node.outputs)
+    for name, value in node.attrs.items():
+        if isinstance(value, Graph):
+            set_graph(message.graphs[name], value)
+        elif is_tensor(value):
+            set_tensor(message.tensors[name], value, Upload(chunks=False))
+        else:
+            set_attrs(message, {name: value})
+
+
+def set_graph(message: pb.Graph, graph: Graph) -> None:
+    message.SetInParent()
+    for name, spec in graph.inputs.items():
+        _set_spec(message.inputs.add(name=name), spec)
+    for name, value in graph.constants.items():
+        set_tensor(message.constants.add(name=name), value, Upload(chunks=False))
+    for node in graph.nodes:
+        add_node(message, node)
+    message.outputs.extend(graph.outputs)
+
+
+def _set_spec(info: pb.TensorInfo, spec: Spec) -> None:
+    if spec.dtype is not None:
+        info.dtype = spec.dtype if isinstance(spec.dtype, str) else dtype_name(np.dtype(spec.dtype))
+    info.any_rank = spec.shape is None
+    for size in () if spec.shape is None else spec.shape:
+        info.shape.append(-1 if size is None or isinstance(size, str) else size)
+        info.axis_names.append(size if isinstance(size, str) else "")
 
 
 def set_attrs(message: pb.RunRequest | pb.Node, attrs: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Arrays to and from the wire: small ones inside their message, large ones as chunks after it."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -62,8 +63,8 @@ def _pieces(array: Array) -> Iterator[Array]:
 class Upload:
     """The arrays of one call."""
 
-    def __init__(self) -> None:
-        self._room = CHUNK_BYTES
+    def __init__(self, *, chunks: bool = True) -> None:
+        self._room = CHUNK_BYTES if chunks else sys.maxsize
         self.chunked: list[Array] = []
 
     def describe(self, array: Array, tensor: pb.Tensor) -> None:

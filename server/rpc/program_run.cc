@@ -1,0 +1,164 @@
+#include "server/rpc/program_run.h"
+
+#include <algorithm>
+
+#include "server/store/signature.h"
+
+namespace tensord {
+namespace {
+
+using Source = TensorHeader::Source;
+
+// Admission counts buffers; this one stands for memory that lies elsewhere.
+class StandIn final : public Buffer {
+ public:
+  StandIn() : Buffer(nullptr, 0, nullptr) {}
+};
+
+size_t CountNodes(absl::Span<const GraphNode> nodes) {
+  size_t count = nodes.size();
+  for (const GraphNode& node : nodes) {
+    for (const Body& body : node.graphs) count += CountNodes(body.nodes);
+  }
+  return count;
+}
+
+}  // namespace
+
+size_t PlanBytes(const Graph& graph) {
+  return 4096 + 1024 * CountNodes(graph.nodes) + 128 * graph.inputs.size();
+}
+
+absl::StatusOr<BufferPtr> HoldResident(Service& service, Reservation memory) {
+  BufferPtr holder = std::make_shared<StandIn>();
+  holder->set_charge(std::move(memory));
+  TD_RETURN_IF_ERROR(service.scheduler.parts().admission.MakeResident(*holder));
+  return holder;
+}
+
+absl::StatusOr<PlanPtr> CompileResident(Service& service, const Graph& graph, Reservation& memory) {
+  const PlanCache& plans = service.scheduler.parts().plans;
+  TD_RETURN_IF_ERROR(memory.Ensure(PlanBytes(graph)));
+  TD_ASSIGN_OR_RETURN(PlanPtr plan, Compile(graph, plans.registry(), plans.options()));
+  const size_t bytes = PlanBytes(graph) + FoldedBytes(*plan);
+  TD_RETURN_IF_ERROR(memory.Ensure(bytes));
+  TD_ASSIGN_OR_RETURN(BufferPtr charge, HoldResident(service, memory.Split(bytes)));
+  const auto both = std::make_shared<std::pair<BufferPtr, PlanPtr>>(std::move(charge), plan);
+  return PlanPtr(both, plan.get());
+}
+
+absl::Status ProgramRun::InProgram(const absl::Status& status) const {
+  return status.ok() ? status : Within(absl::StrCat("program ", Quote(program_->name())), status);
+}
+
+absl::Status ProgramRun::Match(const v1::RunRequest& request) {
+  const std::vector<ProgramSource::Parameter>& inputs = program_->inputs();
+  absl::InlinedVector<bool, 16> taken(inputs.size());
+  matches_.assign(request.inputs_size(), -1);
+  for (int i = 0; i < request.inputs_size(); ++i) {
+    const std::string& name = request.inputs(i).name();
+    if (name.empty()) continue;
+    TD_ASSIGN_OR_RETURN(matches_[i], program_->FindInput(name));
+    if (std::exchange(taken[matches_[i]], true)) {
+      return Invalid("input ", Quote(name), " is given twice");
+    }
+  }
+  int next = 0;
+  for (int& match : matches_) {
+    if (match != -1) continue;
+    while (next < std::ssize(inputs) && taken[next]) ++next;
+    if (next == std::ssize(inputs)) {
+      return Invalid("there are ", matches_.size(), " inputs, which is too many (it takes ",
+                     program_->DescribeInputs(), ")");
+    }
+    match = next++;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ProgramRun::Bind(const v1::RunRequest& request, RunSpec& spec,
+                              InputMessages& messages) {
+  if (!request.attrs().empty()) {
+    return Invalid("attrs are the parameters of op; a program takes only inputs");
+  }
+  TD_RETURN_IF_ERROR(InProgram(Match(request)));
+  const ProgramSource& source = program_->source();
+  const auto headers = std::exchange(spec.inputs, {});
+  const InputMessages sent = std::exchange(messages, {});
+  spec.inputs.resize(source.graph.inputs.size());
+  messages.resize(source.graph.inputs.size());
+  for (const ProgramSource::Ref& ref : source.refs) spec.inputs[ref.input] = ref.header;
+  for (int i = 0; i < std::ssize(headers); ++i) {
+    if (headers[i].source == Source::kAbsent) {
+      matches_[i] = -1;
+      continue;
+    }
+    const auto& [declared, input, has_default] = program_->inputs()[matches_[i]];
+    TensorHeader& header = spec.inputs[input] = headers[i];
+    header.position = i;
+    if (!header.dtype && header.source == Source::kInline) header.dtype = declared.dtype;
+    messages[input] = sent[i];
+    if (source.graph.inputs[input].constant != nullptr) variant_.replaced.push_back(input);
+  }
+  for (const auto& [declared, input, has_default] : program_->inputs()) {
+    if (has_default) break;
+    if (messages[input] != nullptr) continue;
+    return InProgram(Invalid("input ", Quote(declared.name), " is missing (it takes ",
+                             program_->DescribeInputs(), ")"));
+  }
+  TD_RETURN_IF_ERROR(Check(spec, {}));
+
+  std::ranges::sort(variant_.replaced);
+  if (!std::ranges::equal(request.outputs(), program_->outputs(), {}, {}, &ValueSpec::name)) {
+    variant_.outputs.assign(request.outputs().begin(), request.outputs().end());
+  }
+  for (const std::string& name : request.store_as()) variant_.kept.push_back(!name.empty());
+  const size_t outputs =
+      variant_.outputs.empty() ? program_->outputs().size() : variant_.outputs.size();
+  if (variant_.kept.size() > outputs) {
+    return InProgram(Invalid("store_as has ", variant_.kept.size(), " names, but there are only ",
+                             outputs, " outputs"));
+  }
+  while (!variant_.kept.empty() && !variant_.kept.back()) variant_.kept.pop_back();
+  spec.plan = program_->FindPlan(variant_);
+  if (request.device().empty()) spec.device = program_->device();
+  return absl::OkStatus();
+}
+
+Task<absl::StatusOr<PlanPtr>> ProgramRun::Compile(Service& service, const Caller& caller) {
+  TD_CO_ASSIGN_OR_RETURN(Reservation memory, co_await service.scheduler.Reserve(
+                                                 caller, PlanBytes(program_->source().graph)));
+  co_await MoveTo(service.workers());
+  if (PlanPtr meanwhile = program_->FindPlan(variant_)) co_return meanwhile;
+  absl::StatusOr<PlanPtr> plan = CompileResident(service, program_->GraphFor(variant_), memory);
+  if (!plan.ok()) co_return InProgram(plan.status());
+  program_->KeepPlan(variant_, *plan);
+  co_return plan;
+}
+
+absl::Status ProgramRun::Check(const RunSpec& spec, absl::Span<const Tensor> resolved) const {
+  InputCheck check;
+  for (const int match : matches_) {
+    if (match == -1) continue;
+    const auto& [declared, input, has_default] = program_->inputs()[match];
+    const TensorHeader& header = spec.inputs[input];
+    if (header.source != Source::kRef) {
+      const DType dtype = header.dtype.value_or(DType::kFloat32);
+      TD_RETURN_IF_ERROR(InProgram(check.Check(declared, dtype, header.shape)));
+    } else if (!resolved.empty()) {
+      const Tensor& tensor = resolved[input];
+      TD_RETURN_IF_ERROR(InProgram(check.Check(declared, tensor.dtype, tensor.shape)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::string ProgramRun::Describe(int input) const {
+  const auto& inputs = program_->inputs();
+  const auto it = std::ranges::find(inputs, input, &ProgramSource::Parameter::input);
+  return absl::StrCat(
+      "program ", Quote(program_->name()), ": ",
+      it == inputs.end() ? "one of its constants" : "input " + Quote(it->spec.name));
+}
+
+}  // namespace tensord

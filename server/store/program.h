@@ -1,0 +1,73 @@
+#ifndef TENSORD_SERVER_STORE_PROGRAM_H_
+#define TENSORD_SERVER_STORE_PROGRAM_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "formats/program_source.h"
+#include "kernels/runtime/compile.h"
+
+namespace tensord {
+
+using PlanPtr = std::shared_ptr<const Plan>;
+
+// How a run differs from the usual one in ways that need a plan of their own.
+struct PlanVariant {
+  std::vector<std::string> outputs;   // None for the program's own.
+  absl::InlinedVector<bool, 8> kept;  // As in Graph, without trailing `false`.
+  std::vector<int> replaced;          // The constant inputs that the run gives, in order.
+
+  bool operator==(const PlanVariant&) const = default;
+  bool usual() const { return outputs.empty() && kept.empty() && replaced.empty(); }
+};
+
+// One version of a loaded program. A run keeps it even if the name is replaced. Thread-safe.
+class Program {
+ public:
+  struct Parts {
+    std::string name;
+    std::string device;
+    std::unique_ptr<ProgramSource> source;
+    PlanPtr plan;
+    std::vector<ValueSpec> outputs;
+    size_t bytes = 0;
+    BufferPtr charge;  // Holds what the source was charged.
+  };
+
+  explicit Program(Parts parts);
+
+  const std::string& name() const { return parts_.name; }
+  const std::string& device() const { return parts_.device; }
+  size_t bytes() const { return parts_.bytes; }
+  const ProgramSource& source() const { return *parts_.source; }
+  // Those with a default come last.
+  const std::vector<ProgramSource::Parameter>& inputs() const { return source().parameters; }
+  const std::vector<ValueSpec>& outputs() const { return parts_.outputs; }
+
+  // The place in inputs() of the one that has this name.
+  absl::StatusOr<int> FindInput(std::string_view name) const;
+  // "x float32[n,3], mask bool[n]", cut if long.
+  std::string DescribeInputs() const;
+
+  // Null unless it is the usual one, or was kept lately.
+  PlanPtr FindPlan(const PlanVariant& variant) const;
+  // It borrows from the program and from `variant`.
+  Graph GraphFor(const PlanVariant& variant) const;
+  void KeepPlan(const PlanVariant& variant, PlanPtr plan) const;
+
+ private:
+  const Parts parts_;
+  absl::flat_hash_map<std::string_view, int> input_by_name_;
+  mutable absl::Mutex mutex_;
+  // The one used last comes first.
+  mutable std::vector<std::pair<PlanVariant, PlanPtr>> variants_ ABSL_GUARDED_BY(mutex_);
+};
+
+using ProgramPtr = std::shared_ptr<const Program>;
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_STORE_PROGRAM_H_

@@ -1,0 +1,34 @@
+"""Small ONNX models for tests."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+node = helper.make_node
+
+
+def _values(values):
+    """Takes names, or a dict from each name to an example array or to its ValueInfoProto's type."""
+    for name in values:
+        like = values[name] if isinstance(values, dict) else None
+        if isinstance(like, np.ndarray):
+            dtype = helper.np_dtype_to_tensor_dtype(like.dtype)
+            like = helper.make_tensor_type_proto(dtype, like.shape)
+        yield onnx.ValueInfoProto(name=name, type=like)
+
+
+def graph(nodes, inputs, outputs, initializers=None):
+    tensors = [
+        value if isinstance(value, onnx.TensorProto) else numpy_helper.from_array(value, name)
+        for name, value in (initializers or {}).items()
+    ]
+    return helper.make_graph(nodes, "graph", list(_values(inputs)), list(_values(outputs)), tensors)
+
+
+def model(nodes, inputs, outputs, initializers=None, opset=21, functions=()):
+    return helper.make_model(
+        graph(nodes, inputs, outputs, initializers),
+        opset_imports=[helper.make_opsetid("", opset)],
+        functions=functions,
+        ir_version=10,
+    )
