@@ -4,6 +4,7 @@
 #include "formats/wire_read.h"
 #include "google/protobuf/json/json.h"
 #include "kernels/runtime/execute.h"
+#include "kernels/tensor/element.h"
 #include "kernels/tensor/host_memory.h"
 #include "server/rpc/messages.h"
 
@@ -22,48 +23,96 @@ void WriteParameter(const Parameter& parameter, v1::OpInfo::Parameter& message) 
   if (const auto* text = std::get_if<std::string_view>(&scalar)) value.set_string_value(*text);
 }
 
-// Of zeros, as only a setting's elements are read.
-Tensor Retyped(Tensor tensor, DType dtype) {
-  if (tensor.dtype == dtype) return tensor;
-  tensor.dtype = dtype;
-  tensor.buffer = AllocateHost(tensor.bytes()).value();
-  if (tensor.size() != 0) std::memset(tensor.data(), 0, tensor.bytes());
-  return tensor;
+absl::StatusOr<Tensor> Converted(const Tensor& x, DType dtype) {
+  Tensor y{.dtype = dtype, .shape = x.shape};
+  TD_ASSIGN_OR_RETURN(y.buffer, AllocateHost(y.bytes()));
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const double value = VisitDType(x.dtype, [&]<typename T>(T element) {
+      std::memcpy(&element, x.data() + i * sizeof(T), sizeof(T));
+      return ConvertElement<double>(element);
+    });
+    VisitDType(dtype, [&]<typename T>(T) {
+      const T element = ConvertElement<T>(value);
+      std::memcpy(y.data() + i * sizeof(T), &element, sizeof(T));
+    });
+  }
+  return y;
 }
 
-// Lowers the operator's example with each dtype as its first input's, and asks each back end for
-// the kernels. So the list cannot differ from what a run would find.
-absl::Status WriteKernels(const Service& service, v1::OpInfo& info) {
-  Graph graph;
-  InputMessages inputs;
-  TD_RETURN_IF_ERROR(ReadGraph(*info.mutable_example(), graph, inputs));
+// An operator's example, ready to be lowered with other dtypes.
+class Example {
+ public:
+  absl::Status Read(const PlanCache& plans, v1::RunRequest& request) {
+    Graph graph;
+    InputMessages inputs;
+    TD_RETURN_IF_ERROR(ReadGraph(request, graph, inputs));
+    TD_ASSIGN_OR_RETURN(plan_,
+                        Compile(graph, plans.registry(),
+                                {.optimize = false, .evaluator = plans.options().evaluator}));
+    values_ = NewValues(*plan_);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      TD_ASSIGN_OR_RETURN(const TensorHeader header, ReadHeader(*inputs[i]));
+      if (header.source == TensorHeader::Source::kAbsent) continue;
+      Tensor& value = values_[i];
+      value.dtype =
+          header.dtype.value_or(DefaultDType(plan_->inputs[i].wanted_dtype, header.all_bool));
+      value.shape = header.shape;
+      TD_ASSIGN_OR_RETURN(value.buffer, AllocateHost(value.bytes()));
+      TD_RETURN_IF_ERROR(ReadElements(*inputs[i], value));
+      if (!plan_->inputs[i].wanted_dtype) data_.push_back(i);
+    }
+    // The condition of `where` says nothing of what it works on.
+    const auto is_bool = [&](size_t i) { return values_[i].dtype == DType::kBool; };
+    if (!std::ranges::all_of(data_, is_bool)) std::erase_if(data_, is_bool);
+    return absl::OkStatus();
+  }
+
+  // Gives `dtype` to the first input that holds data, and to those like it unless only that one
+  // may have it. An operator without such an input is lowered as it is.
+  absl::StatusOr<Binding> Lower(DType dtype) const {
+    absl::StatusOr<Binding> binding;
+    for (const size_t count : {data_.size(), std::min<size_t>(data_.size(), 1)}) {
+      Values values = values_;
+      for (const size_t i : absl::MakeSpan(data_).first(count)) {
+        if (values_[i].dtype != values_[data_[0]].dtype) continue;
+        TD_ASSIGN_OR_RETURN(values[i], Converted(values_[i], dtype));
+      }
+      binding = Bind(*plan_, 0, values);
+      if (binding.ok()) break;
+    }
+    return binding;
+  }
+
+  bool has_data() const { return !data_.empty(); }
+
+ private:
+  std::shared_ptr<const Plan> plan_;
+  Values values_;
+  std::vector<size_t> data_;  // The inputs that are neither indices nor settings.
+};
+
+// Lowers the operator's example for each dtype, and asks each back end for the kernels. So the list
+// cannot differ from what a run would find.
+absl::Status WriteKernels(const Service& service, const Schema& schema, v1::OpInfo& info) {
   const PlanCache& plans = service.scheduler.parts().plans;
-  TD_ASSIGN_OR_RETURN(const std::shared_ptr<const Plan> compiled,
-                      Compile(graph, plans.registry(), {.evaluator = plans.options().evaluator}));
-  const Plan& plan = *compiled;
-  Values values = NewValues(plan);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    TD_ASSIGN_OR_RETURN(const TensorHeader header, ReadHeader(*inputs[i]));
-    values[i].dtype =
-        header.dtype.value_or(DefaultDType(plan.inputs[i].wanted_dtype, header.all_bool));
-    values[i].shape = header.shape;
-    TD_ASSIGN_OR_RETURN(values[i].buffer, AllocateHost(values[i].bytes()));
-    TD_RETURN_IF_ERROR(ReadElements(*inputs[i], values[i]));
-  }
-  // The first input sets the dtype, and the others follow it if they have the same and may.
-  const Values examples = values;
-  std::vector<size_t> retyped;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool is_alike = values[i].dtype == values[0].dtype && !plan.inputs[i].wanted_dtype;
-    if (i == 0 || is_alike) retyped.push_back(i);
-  }
   for (const KernelTable* table : service.kernel_tables) {
-    v1::OpInfo::Kernel& kernel = *info.add_kernels();
-    kernel.set_device(table->device());
-    for (const DType dtype : kAllDTypes) {
-      for (const size_t i : retyped) values[i] = Retyped(examples[i], dtype);
-      const absl::StatusOr<Binding> binding = Bind(plan, 0, values);
-      if (binding.ok() && table->Check(*binding).ok()) kernel.add_dtypes(DTypeName(dtype));
+    info.add_kernels()->set_device(table->device());
+  }
+  v1::RunRequest request = info.example();
+  Example example;
+  TD_RETURN_IF_ERROR(example.Read(plans, request));
+  // An operator that makes a tensor from nothing is listed by the dtypes that it can make.
+  const auto choice = std::ranges::find(schema.parameters(), Kind::kDType, &Parameter::kind);
+  const bool makes = !example.has_data() && choice != schema.parameters().end();
+  for (const DType dtype : kAllDTypes) {
+    if (makes) {
+      (*request.mutable_attrs())[choice->name].set_string_value(DTypeName(dtype));
+      TD_RETURN_IF_ERROR(example.Read(plans, request));
+    }
+    const absl::StatusOr<Binding> binding = example.Lower(dtype);
+    for (int i = 0; binding.ok() && i < info.kernels_size(); ++i) {
+      if (!service.kernel_tables[i]->Check(*binding).ok()) continue;
+      info.mutable_kernels(i)->add_dtypes(DTypeName(dtype));
     }
   }
   return absl::OkStatus();
@@ -83,7 +132,7 @@ absl::Status WriteOp(const Service& service, const Schema& schema, v1::OpInfo& i
   TD_RETURN_IF_ERROR(
       google::protobuf::json::JsonStringToMessage(schema.example(), info.mutable_example()));
   if (info.example().nodes().empty()) info.mutable_example()->set_op(schema.name());
-  return WriteKernels(service, info);
+  return Within(schema.name(), WriteKernels(service, schema, info));
 }
 
 // "cpu", "cuda", or "" for any.

@@ -9,7 +9,7 @@ import pytest
 import wire
 
 LINES = Path(__file__).with_name("cases.jsonl").read_text().splitlines()
-CASES = [case for case in map(json.loads, LINES) if case["part"] == "service"]
+CASES = [json.loads(line) for line in LINES]
 
 
 def check_outputs(outputs, case):

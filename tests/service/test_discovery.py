@@ -38,7 +38,7 @@ def test_every_operator_is_documented_and_its_example_runs(server):
         assert op.outputs
         assert all(parameter.name and parameter.doc for parameter in op.parameters)
         assert {kernel.device for kernel in op.kernels} <= {"cpu", "cuda"}
-        assert op.example.op == op.name
+        assert op.name in (op.example.op, *(node.op for node in op.example.nodes))
         assert server.stub.Run(op.example, PATIENCE).outputs
 
 
@@ -53,17 +53,39 @@ def test_parameters_say_what_is_required_and_their_defaults(client):
     assert (defaults["scale"], defaults["bias"], defaults["bias_after_scale"]) == (1, 0, True)
 
 
-def test_the_listed_dtypes_are_exactly_those_that_run(server):
-    for op in server.client.ops():
-        working = set()
-        for dtype in ALL:
-            example = tensor_service_pb2.RunRequest()
-            example.CopyFrom(op.example)
-            x = wire.run_one(server.stub, op="identity", inputs=[example.inputs[0]])
-            example.inputs[0].CopyFrom(wire.tensor(x.clip(0, 100).astype(tensord.DTYPES[dtype])))
-            if not server.stub.Run.future(example, PATIENCE).exception():
-                working.add(dtype)
-        assert cpu_dtypes(op) == working, op.name
+def with_dtype(stub, op, dtype, alone):
+    """Returns the example with its first float input, or all of them, in another dtype."""
+    example = tensor_service_pb2.RunRequest()
+    example.CopyFrom(op.example)
+    first = wire.run_one(stub, op="identity", inputs=[example.inputs[0]])
+    for x in example.inputs[: 1 if alone else None]:
+        x.CopyFrom(wire.tensor(first.clip(0, 100).astype(tensord.DTYPES[dtype]), name=x.name))
+    return example
+
+
+@pytest.mark.parametrize(
+    ("name", "alone"),
+    [(name, True) for name in (*sorted(OPERATORS), "exp", "reduce_max", "sort", "unique")]
+    + [(name, False) for name in ("add", "bitwise_and", "equal", "concat")],
+)
+def test_the_listed_dtypes_are_exactly_those_that_run(server, name, alone):
+    (op,) = server.client.ops(name)
+    runs = {dtype: with_dtype(server.stub, op, dtype, alone) for dtype in ALL}
+    working = {d for d, run in runs.items() if not server.stub.Run.future(run).exception()}
+    assert cpu_dtypes(op) == working
+
+
+def test_every_operator_has_the_same_kernels_on_both_devices(start_server):
+    ops = start_server(program="tensord-emulated").client.ops()
+    assert len(ops) > 190
+    for op in ops:
+        assert {kernel.device: set(kernel.dtypes) for kernel in op.kernels} == {
+            "cpu": cpu_dtypes(op),
+            "cuda": cpu_dtypes(op),
+        }, op.name
+    by_name = {op.name: cpu_dtypes(op) for op in ops}
+    assert by_name["where"] == set(ALL)
+    assert by_name["random_normal"] == {"float32", "float64", "float16", "bfloat16"}
 
 
 def test_each_field_narrows_the_list(client):

@@ -3,11 +3,12 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE, ROOT
+from harness import PATIENCE, ROOT, environment
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
@@ -30,8 +31,11 @@ def test_every_flag_is_documented(bin_dir):
     assert [flag for flag in flags if f"`{flag}`" not in manual] == []
 
 
-def test_every_operator_is_documented(client):
-    manual = (ROOT / "docs/operators.md").read_text()
-    assert set(re.findall(r"^\| `(\w+)\(", manual, re.MULTILINE)) == {
-        op.name for op in client.ops()
-    }
+def test_the_operator_reference_is_current(bin_dir):
+    written = subprocess.check_output(
+        [sys.executable, ROOT / "scripts/operator_reference.py", bin_dir / "tensord"],
+        env=environment({"PYTHONPATH": str(ROOT / "client/python")}),
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert (ROOT / "docs/operators.md").read_text() == written, "run ./dev docs"
