@@ -1,10 +1,250 @@
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/graph/primitives/attention.h"
+#include "kernels/graph/primitives/contraction.h"
 #include "tests/kernels/case_builder.h"
 #include "tests/kernels/reference.h"
 
 namespace tensord::testing {
+namespace {
 
-void AddContractionCases(CaseTable& /*table*/) {}
+// How a case is filled and run.
+enum class Size : uint8_t {
+  kSmall,
+  kSprinkled,  // Small, with infinities and NaNs in x.
+  // These two are cut by the number of threads, so they hold small whole numbers, whose sums have
+  // the same bits in any order.
+  kMedium,
+  kLarge,
+};
 
-void AddContractionReferences(ReferenceSet& /*references*/) {}
+View Operand(CaseBuilder& c, DType dtype, const Shape& shape, Size size, bool is_x = false) {
+  const bool sprinkled = is_x && size == Size::kSprinkled;
+  View view = c.Input(dtype, shape, sprinkled ? Values::kSprinkled : Values::kModerate);
+  for (int64_t i = 0; size >= Size::kMedium && i < view.size(); ++i) {
+    StoreReal(dtype, static_cast<double>(c.Below(7) - 3), c.data(view) + i * SizeOf(dtype));
+  }
+  return view;
+}
+
+View Transposed(View x) {
+  std::swap(x.shape[x.rank() - 2], x.shape.back());
+  std::swap(x.strides[x.rank() - 2], x.strides.back());
+  return x;
+}
+
+// Gives the axes of size 1 the sizes of `shape`.
+View Spread(View x, const Shape& shape) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.shape[axis] != shape[axis]) x.strides[axis] = 0;
+  }
+  x.shape = shape;
+  return x;
+}
+
+void Add(CaseTable& table, const std::string& name, Size size, const CaseTable::Build& build) {
+  const std::string full = size == Size::kSprinkled ? name + ",sprinkled" : name;
+  size == Size::kLarge ? table.AddLarge(full, build) : table.Add(full, build);
+}
+
+struct ProductCase {
+  Shape x;
+  Shape y;
+  std::string_view layout = "nn";  // For x and for y: "t" if it is stored transposed.
+  Shape addend;
+  MatrixProduct op;
+  Size size = Size::kSmall;
+};
+
+void AddProduct(CaseTable& table, DType dtype, const ProductCase& p) {
+  const std::string name =
+      absl::StrCat("matmul/", dtype, "/", FormatDims(p.x), FormatDims(p.y), ",", p.layout,
+                   ",addend=", FormatDims(p.addend), EpilogueName(p.op.epilogue));
+  Add(table, name, p.size, [=](CaseBuilder& c) {
+    const size_t row = p.x.size() - 2;
+    Shape shape = p.x;
+    for (size_t axis = 0; axis < row; ++axis) shape[axis] = std::max(p.x[axis], p.y[axis]);
+    Views inputs;
+    for (Shape stored : {p.x, p.y}) {
+      const bool transposed = p.layout[inputs.size()] == 't';
+      std::copy(stored.begin() + row, stored.end(), shape.begin() + row);
+      if (transposed) std::swap(stored[row], stored.back());
+      const View view = Operand(c, dtype, stored, p.size, inputs.empty());
+      inputs.push_back(Spread(transposed ? Transposed(view) : view, shape));
+    }
+    shape[row] = p.x[row];
+    if (!p.addend.empty()) inputs.push_back(Spread(Operand(c, dtype, p.addend, p.size), shape));
+    c.Apply(p.op, inputs, dtype, shape);
+  });
+}
+
+void AddProductCases(CaseTable& table) {
+  for (const DType dtype : kAllDTypes) {
+    if (!kProductTypes.contains(dtype)) continue;
+    AddProduct(table, dtype, {{2, 1, 7, 5}, {1, 2, 5, 35}, "nt", {1, 2, 1, 35}});
+    AddProduct(table, dtype, {{13, 19}, {19, 170}, "tn", {13, 1}});
+  }
+  const DType f32 = DType::kFloat32;
+  for (const int64_t m : {1, 2, 3, 4, 5, 8}) {
+    AddProduct(table, f32, {{m, 21}, {21, m <= 2 ? 171 : 43}});
+    AddProduct(table, f32, {{m, 131}, {131, 7}, "nt"});
+  }
+  AddProduct(table, f32, {{37, 19}, {19, 1}, "nt"});
+  AddProduct(table, f32, {{37, 19}, {19, 1}, "tn"});
+  AddProduct(table, f32, {{66, 261}, {261, 18}, "tt", {66, 18}, {.alpha = -0.5}});
+  for (const Epilogue last : {Epilogue::kRelu, Epilogue::kGelu, Epilogue::kGeluTanh,
+                              Epilogue::kSigmoid, Epilogue::kTanh}) {
+    AddProduct(table, f32, {{9, 3}, {3, 21}, "nn", {1, 21}, {0.25, last}, Size::kSprinkled});
+    AddProduct(table, DType::kFloat64, {{2, 3}, {3, 5}, "nn", {}, {0.25, last}});
+  }
+  // In tiny pieces, this is enough for oneDNN.
+  AddProduct(table, f32, {{97, 96}, {96, 98}, "nt", {1, 98}, {1, Epilogue::kRelu}, Size::kMedium});
+  AddProduct(table, f32, {{2, 4200}, {4200, 300}, "nt", {}, {}, Size::kLarge});
+  AddProduct(table, f32, {{530, 40}, {40, 270}, "nn", {530, 270}, {}, Size::kLarge});
+  AddProduct(table, DType::kFloat16, {{20, 300}, {300, 270}, "nt", {1, 270}, {}, Size::kLarge});
+}
+
+void AddGroupedCases(CaseTable& table) {
+  for (const DType dtype : {DType::kFloat32, DType::kFloat64, DType::kBFloat16}) {
+    table.Add(absl::StrCat("grouped_matmul/", dtype), [=](CaseBuilder& c) {
+      const int64_t m = dtype == DType::kFloat32 ? 55 : 2;
+      const int64_t n = dtype == DType::kFloat32 ? 9 : 260;
+      const View x = c.Input(dtype, {m, 6}, Values::kModerate);
+      const View w = dtype == DType::kFloat64
+                         ? Transposed(c.Input(dtype, {4, n, 6}, Values::kModerate))
+                         : c.Input(dtype, {4, 6, n}, Values::kModerate);
+      View ids = c.Index(DType::kInt64, c.Ids(2 * m, 4));
+      ids.shape = {m, 2};
+      ids.strides = {2, 1};
+      c.Apply(GroupedProduct{}, {x, w, ids}, dtype, {m, 2, n});
+    });
+  }
+  for (const int64_t n : {1, 2, 6}) {
+    table.Add(absl::StrCat("determinant/float64/n=", n), [=](CaseBuilder& c) {
+      const View x = c.Input(DType::kFloat64, {3, n, n}, Values::kModerate);
+      StoreReal(DType::kFloat64, 0, c.data(x));
+      c.Apply(Determinant{}, {x}, DType::kFloat64, {3});
+    });
+  }
+}
+
+struct ConvolutionCase {
+  Shape x;
+  Shape w;
+  Shape out;
+  Convolution op;
+  Size size = Size::kSmall;
+};
+
+void AddConvolution(CaseTable& table, DType dtype, const ConvolutionCase& p) {
+  const std::string name = absl::StrCat("convolution/", dtype, "/", FormatDims(p.x),
+                                        FormatDims(p.w), FormatDims(p.out), p.op.Describe());
+  Add(table, name, p.size, [=](CaseBuilder& c) {
+    Views inputs = {Operand(c, dtype, p.x, p.size, true), Operand(c, dtype, p.w, p.size)};
+    if (p.out.size() != 3) inputs.push_back(Operand(c, dtype, {p.out[1]}, p.size));
+    c.Apply(p.op, inputs, dtype, p.out);
+  });
+}
+
+void AddConvolutionCases(CaseTable& table) {
+  for (const DType dtype : kAllDTypes) {
+    if (!kConvolutionTypes.contains(dtype)) continue;
+    AddConvolution(table, dtype,
+                   {{2, 4, 5, 6}, {6, 2, 3, 2}, {2, 6, 3, 7}, {{2, 1}, {1, 2}, {1, 2}, 2}});
+    AddConvolution(table, dtype,
+                   {{2, 4, 3, 2}, {4, 3, 3, 2}, {2, 6, 6, 7}, {{2, 3}, {1, 2}, {1, -1}, 2, true}});
+  }
+  const Convolution same = {{1, 1}, {1, 1}, {1, 1}, 1, false, Epilogue::kRelu};
+  const std::vector<ConvolutionCase> cases = {
+      {{1, 3, 12, 13}, {5, 3, 3, 3}, {1, 5, 12, 13}, same, Size::kSprinkled},
+      {{1, 30, 4, 5}, {7, 30, 3, 3}, {1, 7, 4, 5}, same},
+      {{1, 2, 70}, {5, 2, 4}, {1, 5, 36}, {{2}, {1}, {3}}},
+      {{1, 2, 300}, {1, 2, 290}, {1, 1, 12}, {{1}, {1}, {1}}},
+      {{1, 2, 4, 3, 5}, {3, 2, 2, 3, 2}, {1, 3, 2, 5, 4}, {{2, 1, 1}, {1, 1, 2}, {0, 2, 1}}},
+      {{2, 9, 4, 5}, {7, 9, 1, 1}, {2, 7, 4, 5}, {{1, 1}, {1, 1}, {0, 0}}},
+      {{1, 3, 4, 5}, {7, 3, 1, 1}, {1, 7, 4, 5}, {{2, 1}, {1, 1}, {1, 0}}},
+      // Depthwise.
+      {{1, 2, 9, 19}, {2, 1, 3, 3}, {1, 2, 9, 19}, {{1, 1}, {1, 1}, {1, 1}, 2}, Size::kSprinkled},
+      {{2, 2, 7, 41}, {4, 1, 3, 5}, {2, 4, 3, 21}, {{2, 2}, {2, 1}, {1, 2}, 2}},
+      {{1, 2, 9}, {2, 1, 2}, {1, 2, 5}, {{3}, {2}, {4}, 2, false, Epilogue::kSigmoid}},
+      {{1, 1, 40, 1100}, {1, 1, 3, 3}, {1, 1, 40, 1100}, same, Size::kLarge},
+      // In tiny pieces, these are enough for oneDNN.
+      {{1, 4, 17, 16}, {19, 4, 3, 3}, {1, 19, 17, 16}, same, Size::kMedium},
+      {{2, 3, 25, 22}, {16, 3, 3, 2}, {2, 16, 13, 11}, {{2, 2}, {1, 2}, {2, 1}}, Size::kMedium},
+      {{1, 40, 31, 30}, {52, 40, 3, 3}, {1, 52, 31, 30}, same, Size::kLarge},
+      {{1, 24, 7, 7}, {200, 24, 3, 3}, {1, 200, 7, 7}, same, Size::kLarge},
+      {{1, 2, 140}, {2, 1, 3}, {1, 1, 280}, {{2}, {1}, {1}, 1, true, Epilogue::kTanh}},
+      {{1, 2, 3}, {2, 1, 270}, {1, 1, 272}, {{1}, {1}, {0}, 1, true}},
+  };
+  for (const ConvolutionCase& p : cases) AddConvolution(table, DType::kFloat32, p);
+}
+
+struct AttentionCase {
+  std::string_view name;
+  DType dtype;
+  Shape q;
+  Shape v;
+  Attention op;
+  Shape mask;
+  bool bool_mask = false;
+};
+
+View Mask(CaseBuilder& c, const AttentionCase& p) {
+  const View mask = c.Input(p.bool_mask ? DType::kBool : p.dtype, p.mask, Values::kModerate);
+  // The first row is all hidden.
+  for (int64_t i = 0; i < mask.size(); ++i) {
+    if (i >= p.mask[3] && c.Below(4) != 0) continue;
+    StoreReal(mask.dtype, p.bool_mask ? 0 : -INFINITY, c.data(mask) + i * SizeOf(mask.dtype));
+  }
+  return Spread(mask, {p.q[0], p.q[1], p.q[2], p.v[2]});
+}
+
+void AddAttentionCases(CaseTable& table) {
+  const DType f32 = DType::kFloat32;
+  const std::vector<AttentionCase> cases = {
+      {"plain", f32, {1, 1, 7, 19}, {1, 1, 290, 5}, {.scale = 0.25}},
+      {"one_query", f32, {1, 4, 1, 16}, {1, 2, 33, 131}, {.scale = 0.25, .softcap = 3}},
+      {"causal",
+       f32,
+       {1, 1, 70, 4},
+       {1, 1, 73, 3},
+       {.offset = 3, .right = 0, .heads_inside = true}},
+      {"window", f32, {1, 2, 9, 4}, {1, 1, 6, 3}, {.left = 1, .right = 2, .heads_inside = true}},
+      {"lengths", f32, {3, 1, 4, 4}, {3, 1, 9, 3}, {.right = 0, .has_lengths = true}, {1, 1, 4, 9}},
+      {"bool_mask", f32, {2, 2, 3, 4}, {2, 1, 37, 3}, {}, {2, 1, 1, 37}, true},
+      {"mask_of_rows", f32, {1, 1, 9, 4}, {1, 1, 5, 3}, {}, {1, 1, 9, 1}},
+      {"mask", DType::kFloat16, {1, 2, 3, 17}, {1, 1, 21, 18}, {.scale = 0.25}, {1, 2, 3, 21}},
+      {"bool_mask", DType::kBFloat16, {1, 1, 5, 4}, {1, 1, 3, 3}, {}, {1, 1, 5, 1}, true},
+  };
+  for (const AttentionCase& p : cases) {
+    table.Add(absl::StrCat("attention/", p.dtype, "/", p.name), [=](CaseBuilder& c) {
+      Views inputs;
+      for (Shape shape : {p.q, Shape{p.v[0], p.v[1], p.v[2], p.q[3]}, p.v}) {
+        if (p.op.heads_inside) std::swap(shape[1], shape[2]);
+        View& view = inputs.emplace_back(c.Input(p.dtype, shape, Values::kModerate));
+        if (!p.op.heads_inside) continue;
+        std::swap(view.shape[1], view.shape[2]);
+        std::swap(view.strides[1], view.strides[2]);
+      }
+      Attention op = p.op;
+      op.has_mask = !p.mask.empty();
+      if (op.has_mask) inputs.push_back(Mask(c, p));
+      if (op.has_lengths) inputs.push_back(c.Index(DType::kInt64, {0, 2, 12}));
+      Shape shape = {p.q[0], p.q[1], p.q[2], p.v[3]};
+      if (op.heads_inside) std::swap(shape[1], shape[2]);
+      c.Apply(op, inputs, p.dtype, shape);
+    });
+  }
+}
+
+}  // namespace
+
+void AddContractionCases(CaseTable& table) {
+  AddProductCases(table);
+  AddGroupedCases(table);
+  AddConvolutionCases(table);
+  AddAttentionCases(table);
+}
 
 }  // namespace tensord::testing

@@ -1,7 +1,133 @@
+#include <algorithm>
+#include <optional>
+
 #include "kernels/graph/passes/passes.h"
+#include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/map.h"
 
 namespace tensord {
+namespace {
 
-void FuseEpilogues(Binding& /*binding*/) {}
+// The op of a Map step that is one op on its inputs and nothing else.
+std::optional<MapOp> SingleOp(const Step& step) {
+  const Map* map = step.primitive.As<Map>();
+  if (map == nullptr || map->code.size() != step.inputs.size() + 1) return std::nullopt;
+  const MapInstruction& last = map->code.back();
+  if (last.kind != MapInstruction::Kind::kApply || last.arity() != std::ssize(step.inputs)) {
+    return std::nullopt;
+  }
+  for (int i = 0; i < last.arity(); ++i) {
+    const MapInstruction& operand = map->code[last.operands[i]];
+    if (operand.kind != MapInstruction::Kind::kInput || operand.operands[0] != i) {
+      return std::nullopt;
+    }
+  }
+  return last.op;
+}
+
+Epilogue EpilogueOf(MapOp op) {
+  switch (op) {
+    case MapOp::kRelu: return Epilogue::kRelu;
+    case MapOp::kGelu: return Epilogue::kGelu;
+    case MapOp::kGeluTanh: return Epilogue::kGeluTanh;
+    case MapOp::kSigmoid: return Epilogue::kSigmoid;
+    case MapOp::kTanh: return Epilogue::kTanh;
+    default: return Epilogue::kNone;
+  }
+}
+
+// The same elements in another shape, if strides can say that. Neither is empty.
+std::optional<View> InShape(View x, Dims shape) {
+  Shape strides(shape.size(), 0);
+  int from = x.rank();
+  // The axes of x that are taken up and not yet given out, which run on evenly.
+  int64_t size = 1;
+  int64_t stride = 0;
+  for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
+    if (shape[axis] == 1) continue;
+    while (size % shape[axis] != 0) {
+      if (x.shape[--from] == 1) continue;
+      if (size == 1) stride = x.strides[from];
+      if (x.strides[from] != stride * size) return std::nullopt;
+      size *= x.shape[from];
+    }
+    strides[axis] = stride;
+    stride *= shape[axis];
+    size /= shape[axis];
+  }
+  x.shape.assign(shape.begin(), shape.end());
+  x.strides = std::move(strides);
+  return x;
+}
+
+// `addend` as the third input of `step`, if it can be.
+std::optional<View> AsAddend(const Step& step, const View& addend) {
+  const Shape& shape = step.outputs[0].shape;
+  std::optional<View> x = InShape(addend, shape);
+  if (!x || step.primitive.Is<MatrixProduct>()) return x;
+  for (int axis = 0; axis < x->rank(); ++axis) {
+    if (shape[axis] != 1 && x->strides[axis] != (axis == 1 ? 1 : 0)) return std::nullopt;
+  }
+  x->shape = {shape[1]};
+  x->strides = {1};
+  return x;
+}
+
+// `step`, a P, followed by `op` of the Map step that reads its result as input `i`.
+template <typename P>
+std::optional<Step> Extended(const Step& step, const Step& map, MapOp op, size_t i) {
+  P extended = *step.primitive.As<P>();
+  if (extended.epilogue != Epilogue::kNone) return std::nullopt;
+  Views inputs = step.inputs;
+  if (op == MapOp::kAdd) {
+    if (inputs.size() > 2) return std::nullopt;
+    const std::optional<View> addend = AsAddend(step, map.inputs[1 - i]);
+    if (!addend) return std::nullopt;
+    inputs.push_back(*addend);
+  } else {
+    extended.epilogue = EpilogueOf(op);
+    if (extended.epilogue == Epilogue::kNone) return std::nullopt;
+  }
+  View out = step.outputs[0];
+  out.slot = map.outputs[0].slot;
+  out.offset = map.outputs[0].offset;
+  return Step{.primitive = std::move(extended),
+              .inputs = std::move(inputs),
+              .outputs = {std::move(out)},
+              .origin = step.origin,
+              .work_bytes = SaturatingAdd(step.work_bytes, map.work_bytes)};
+}
+
+}  // namespace
+
+// The merged step takes the place of the Map, where the addend is ready, and leaves the first one
+// without a reader.
+void FuseEpilogues(Binding& binding) {
+  const auto contracts = [](const Step& step) {
+    return step.primitive.Is<MatrixProduct>() || step.primitive.Is<Convolution>();
+  };
+  if (std::ranges::none_of(binding.steps, contracts)) return;
+  const Dataflow flow(binding);
+  for (Step& map : binding.steps) {
+    const std::optional<MapOp> op = SingleOp(map);
+    for (size_t i = 0; op && i < map.inputs.size(); ++i) {
+      const View& x = map.inputs[i];
+      if (flow.producer[x.slot] < 0 || flow.uses[x.slot] != 1) continue;
+      Step& step = binding.steps[flow.producer[x.slot]];
+      if (!contracts(step) || !kFloatTypes.contains(x.dtype) || x.dtype != step.outputs[0].dtype ||
+          !x.dense() || x.size() != step.outputs[0].size()) {
+        continue;
+      }
+      std::optional<Step> merged = step.primitive.Is<MatrixProduct>()
+                                       ? Extended<MatrixProduct>(step, map, *op, i)
+                                       : Extended<Convolution>(step, map, *op, i);
+      if (!merged) continue;
+      merged->fused = std::move(step.fused);
+      NoteFusion(*merged, map);
+      map = *std::move(merged);
+      break;
+    }
+  }
+}
 
 }  // namespace tensord

@@ -1,0 +1,344 @@
+// x is never copied: a tile of a few rows by two vectors takes its elements one by one. y is read
+// in panels two vectors wide, which are packed first if enough rows share them to pay for it.
+#include "kernels/cpu/contraction/gemm.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/contraction/gemm.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// After foreach_target.h, which includes this file again for each target.
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensord::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename T>
+constexpr int64_t kLanes = HWY_LANES(T);
+template <typename T>
+constexpr int64_t kPanel = 2 * kLanes<T>;
+// Twelve sums, two vectors of y and one of x fit in sixteen registers.
+constexpr int64_t kTileRows = 6;
+// A packed block of y fills the scratch memory, and stays in the second cache.
+constexpr int64_t kDepth = 256;
+template <typename T>
+constexpr int64_t kWidth = kGemmScratchBytes / sizeof(T) / kDepth;
+
+template <typename T>
+struct Panels {
+  const T* data;
+  int64_t row_stride;
+  int64_t panel_stride;
+  int64_t count;
+};
+
+// kRows rows of x times whole panels.
+template <typename T, int kRows>
+HWY_NOINLINE void MultiplyStrip(const Matrix<T>& x, const Panels<T>& y, int64_t depth, T* out,
+                                int64_t out_stride, bool accumulate) {
+  const hn::ScalableTag<T> d;
+  const int64_t x_row = x.row_stride;
+  const int64_t x_column = x.column_stride;
+  const int64_t y_row = y.row_stride;
+  for (int64_t panel = 0; panel < y.count; ++panel, out += kPanel<T>) {
+    hn::Vec<decltype(d)> left[kRows];
+    hn::Vec<decltype(d)> right[kRows];
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) left[r] = right[r] = hn::Zero(d);
+    const T* from_x = x.data;
+    const T* from_y = y.data + panel * y.panel_stride;
+    HWY_UNROLL(2)
+    for (int64_t i = 0; i < depth; ++i, from_x += x_column, from_y += y_row) {
+      const auto first = hn::LoadU(d, from_y);
+      const auto second = hn::LoadU(d, from_y + kLanes<T>);
+      HWY_UNROLL(6)
+      for (int r = 0; r < kRows; ++r) {
+        const auto factor = hn::Set(d, from_x[r * x_row]);
+        left[r] = hn::MulAdd(factor, first, left[r]);
+        right[r] = hn::MulAdd(factor, second, right[r]);
+      }
+    }
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) {
+      T* to = out + r * out_stride;
+      if (accumulate) {
+        left[r] = hn::Add(left[r], hn::LoadU(d, to));
+        right[r] = hn::Add(right[r], hn::LoadU(d, to + kLanes<T>));
+      }
+      hn::StoreU(left[r], d, to);
+      hn::StoreU(right[r], d, to + kLanes<T>);
+    }
+  }
+}
+
+template <typename T>
+void MultiplyRows(int64_t rows, const Matrix<T>& x, const Panels<T>& y, int64_t depth, T* out,
+                  int64_t out_stride, bool accumulate) {
+  if (rows == 6) return MultiplyStrip<T, 6>(x, y, depth, out, out_stride, accumulate);
+  if constexpr (std::is_same_v<T, float>) {
+    if (rows == 5) return MultiplyStrip<T, 5>(x, y, depth, out, out_stride, accumulate);
+    if (rows == 4) return MultiplyStrip<T, 4>(x, y, depth, out, out_stride, accumulate);
+    if (rows == 3) return MultiplyStrip<T, 3>(x, y, depth, out, out_stride, accumulate);
+    if (rows == 2) return MultiplyStrip<T, 2>(x, y, depth, out, out_stride, accumulate);
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    MultiplyStrip<T, 1>(x.From(r, 0), y, depth, out + r * out_stride, out_stride, accumulate);
+  }
+}
+
+// All of `p`, whose y is given as whole panels and then, for the columns that are left, `last`.
+template <typename T>
+void MultiplyPanels(const BlockProduct<T>& p, const Panels<T>& whole, const T* last) {
+  const hn::ScalableTag<T> d;
+  const int64_t done = whole.count * kPanel<T>;
+  for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
+    // A tile of fewer than four rows waits on its own sums.
+    rows = std::is_same_v<T, float> && p.m - row == 8 ? 4 : std::min(kTileRows, p.m - row);
+    const Matrix<T> x = p.x.From(row, 0);
+    T* out = p.out + row * p.out_stride;
+    MultiplyRows(rows, x, whole, p.k, out, p.out_stride, p.accumulate);
+    if (done == p.n) continue;
+    HWY_ALIGN T tile[kTileRows * kPanel<T>];
+    MultiplyRows<T>(rows, x, {last, kPanel<T>, 0, 1}, p.k, tile, kPanel<T>, false);
+    for (int64_t r = 0; r < rows; ++r) {
+      const T* from = tile + r * kPanel<T> - done;
+      T* to = out + r * p.out_stride;
+      int64_t j = done;
+      if (p.n - j >= kLanes<T>) {
+        const auto sums = hn::Load(d, from + j);
+        hn::StoreU(p.accumulate ? hn::Add(sums, hn::LoadU(d, to + j)) : sums, d, to + j);
+        j += kLanes<T>;
+      }
+      for (; j < p.n; ++j) to[j] = p.accumulate ? to[j] + from[j] : from[j];
+    }
+  }
+}
+
+// Four columns of y, whose elements are adjacent, into a panel.
+HWY_INLINE void PackFourColumns(const float* from, int64_t stride, int64_t depth, float* to) {
+  const hn::FixedTag<float, 4> d;
+  const hn::FixedTag<uint64_t, 2> pairs;
+  int64_t i = 0;
+  for (; i + 4 <= depth; i += 4) {
+    const auto a = hn::LoadU(d, from + i);
+    const auto b = hn::LoadU(d, from + stride + i);
+    const auto c = hn::LoadU(d, from + 2 * stride + i);
+    const auto e = hn::LoadU(d, from + 3 * stride + i);
+    const auto ab_low = hn::BitCast(pairs, hn::InterleaveLower(d, a, b));
+    const auto ab_high = hn::BitCast(pairs, hn::InterleaveUpper(d, a, b));
+    const auto ce_low = hn::BitCast(pairs, hn::InterleaveLower(d, c, e));
+    const auto ce_high = hn::BitCast(pairs, hn::InterleaveUpper(d, c, e));
+    float* row = to + i * kPanel<float>;
+    hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, ab_low, ce_low)), d, row);
+    hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, ab_low, ce_low)), d, row + kPanel<float>);
+    row += 2 * kPanel<float>;
+    hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, ab_high, ce_high)), d, row);
+    hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, ab_high, ce_high)), d, row + kPanel<float>);
+  }
+  for (; i < depth; ++i) {
+    for (int j = 0; j < 4; ++j) to[i * kPanel<float> + j] = from[j * stride + i];
+  }
+}
+
+// y [depth, width] as panels [depth, kPanel], the last filled up with zeros.
+template <typename T>
+HWY_NOINLINE void Pack(const Matrix<T>& y, int64_t depth, int64_t width, T* to) {
+  const hn::ScalableTag<T> d;
+  const int64_t whole = width / kPanel<T> * kPanel<T>;
+  if (y.column_stride == 1) {
+    for (int64_t i = 0; i < depth; ++i) {
+      const T* from = y.data + i * y.row_stride;
+      // Each row is too short for the processor to see the next one coming.
+      const T* ahead = y.data + std::min(i + 8, depth - 1) * y.row_stride;
+      T* row = to + i * kPanel<T>;
+      for (int64_t j = 0; j < whole; j += kPanel<T>, row += depth * kPanel<T>) {
+        hwy::Prefetch(ahead + j);
+        hn::Store(hn::LoadU(d, from + j), d, row);
+        hn::Store(hn::LoadU(d, from + j + kLanes<T>), d, row + kLanes<T>);
+      }
+      if (whole == width) continue;
+      const int64_t first = std::min(kLanes<T>, width - whole);
+      hn::Store(hn::LoadN(d, from + whole, first), d, row);
+      hn::Store(hn::LoadN(d, from + whole + first, width - whole - first), d, row + kLanes<T>);
+    }
+    return;
+  }
+  if (whole != width) std::fill_n(to + whole * depth, depth * kPanel<T>, T{0});
+  const auto place = [&](int64_t j) { return to + (j - j % kPanel<T>)*depth + j % kPanel<T>; };
+  int64_t j = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    for (; y.row_stride == 1 && j + 4 <= width; j += 4) {
+      PackFourColumns(y.From(0, j).data, y.column_stride, depth, place(j));
+    }
+  }
+  for (; j < width; ++j) {
+    T* column = place(j);
+    for (int64_t i = 0; i < depth; ++i) column[i * kPanel<T>] = *y.From(i, j).data;
+  }
+}
+
+// kRows by kColumns dot products of `depth` adjacent elements. Columns past the last repeat it.
+template <int kRows, int kColumns>
+HWY_NOINLINE void DotTile(const float* x, int64_t x_stride, const float* y, int64_t y_stride,
+                          int64_t columns, int64_t depth, float* out, int64_t out_stride,
+                          bool accumulate) {
+  const hn::ScalableTag<float> d;
+  hn::Vec<decltype(d)> sums[kRows * kColumns];
+  HWY_UNROLL(12)
+  for (auto& sum : sums) sum = hn::Zero(d);
+  const float* from[kColumns];
+  HWY_UNROLL(4)
+  for (int c = 0; c < kColumns; ++c) from[c] = y + std::min<int64_t>(c, columns - 1) * y_stride;
+  const auto add = [&](const auto& load) HWY_ATTR {
+    hn::Vec<decltype(d)> rows[kRows];
+    HWY_UNROLL(3)
+    for (int r = 0; r < kRows; ++r) rows[r] = load(x + r * x_stride);
+    HWY_UNROLL(4)
+    for (int c = 0; c < kColumns; ++c) {
+      const auto column = load(from[c]);
+      HWY_UNROLL(3)
+      for (int r = 0; r < kRows; ++r) {
+        sums[r * kColumns + c] = hn::MulAdd(rows[r], column, sums[r * kColumns + c]);
+      }
+    }
+  };
+  int64_t i = 0;
+  for (; i + kLanes<float> <= depth; i += kLanes<float>) {
+    add([&](const float* at) HWY_ATTR { return hn::LoadU(d, at + i); });
+  }
+  if (i < depth) add([&](const float* at) HWY_ATTR { return hn::LoadN(d, at + i, depth - i); });
+  float totals[kRows * kColumns];
+  HWY_UNROLL(12)
+  for (int t = 0; t < kRows * kColumns; ++t) totals[t] = hn::ReduceSum(d, sums[t]);
+  for (int r = 0; r < kRows; ++r, out += out_stride) {
+    for (int64_t c = 0; c < columns; ++c) {
+      out[c] = totals[r * kColumns + c] + (accumulate ? out[c] : 0);
+    }
+  }
+}
+
+// For a thin product whose operands both run along k: nothing is packed.
+void MultiplyByDots(const BlockProduct<float>& p) {
+  constexpr int64_t kDotDepth = 4096;
+  constexpr int kColumns = 4;
+  for (int64_t i = 0; i < p.k; i += kDotDepth) {
+    for (int64_t j = 0; j < p.n; j += kColumns) {
+      for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
+        rows = p.m - row == 4 ? 2 : std::min<int64_t>(3, p.m - row);
+        const auto tile = rows == 3   ? DotTile<3, kColumns>
+                          : rows == 2 ? DotTile<2, kColumns>
+                                      : DotTile<1, kColumns>;
+        tile(p.x.From(row, i).data, p.x.row_stride, p.y.From(i, j).data, p.y.column_stride,
+             std::min<int64_t>(kColumns, p.n - j), std::min(kDotDepth, p.k - i),
+             p.out + row * p.out_stride + j, p.out_stride, p.accumulate || i > 0);
+      }
+    }
+  }
+}
+
+template <typename T>
+BlockProduct<T> Part(const BlockProduct<T>& p, int64_t i, int64_t depth, int64_t j, int64_t width) {
+  return {.m = p.m,
+          .n = std::min(width, p.n - j),
+          .k = std::min(depth, p.k - i),
+          .x = p.x.From(0, i),
+          .y = p.y.From(i, j),
+          .out = p.out + j,
+          .out_stride = p.out_stride,
+          .accumulate = p.accumulate || i > 0};
+}
+
+// Reads y where it lies, `depth` rows at a time.
+template <typename T>
+void MultiplyInPlace(const BlockProduct<T>& p, int64_t depth, T* scratch) {
+  const int64_t panels = p.n / kPanel<T>;
+  const int64_t done = panels * kPanel<T>;
+  for (int64_t i = 0; i < p.k; i += depth) {
+    const BlockProduct<T> part = Part(p, i, depth, 0, p.n);
+    if (done < p.n) Pack(part.y.From(0, done), part.k, p.n - done, scratch);
+    MultiplyPanels(part, {part.y.data, p.y.row_stride, kPanel<T>, panels}, scratch);
+  }
+}
+
+template <typename T>
+void Multiply(const BlockProduct<T>& p, T* scratch) {
+  if constexpr (std::is_same_v<T, float>) {
+    // Adding up a vector's lanes costs about as much as 32 more elements of k.
+    const bool thin = p.m <= 3 || p.n <= 4 || (p.m <= 24 && p.k >= 16 * p.m);
+    if (thin && p.x.column_stride == 1 && p.y.row_stride == 1 && p.k >= kLanes<T>) {
+      if (p.n > 1 || p.out_stride != 1) return MultiplyByDots(p);
+      return MultiplyByDots(
+          {1, p.m, p.k, p.y.Transposed(), p.x.Transposed(), p.out, p.m, p.accumulate});
+    }
+    if (p.n == 1 && p.m > 1 && p.out_stride == 1 && p.x.row_stride == 1) {
+      return Multiply<T>(
+          {1, p.m, p.k, p.y.Transposed(), p.x.Transposed(), p.out, p.m, p.accumulate}, scratch);
+    }
+  }
+  if (p.y.column_stride == 1) {
+    if (p.y.row_stride <= kWidth<T> + kPanel<T>) return MultiplyInPlace(p, kDepth, scratch);
+    // Memory is what limits these, and it gives a few long rows at a time best.
+    if (p.m <= 2 * kTileRows) return MultiplyInPlace(p, p.m <= 2 ? 8 : 16, scratch);
+  }
+  // Blocks of about one size, since a shallow one spends its time on the sums in memory.
+  const int64_t blocks = (p.k + kDepth - 1) / kDepth;
+  const int64_t depth = (p.k + blocks - 1) / blocks;
+  for (int64_t j = 0; j < p.n; j += kWidth<T>) {
+    for (int64_t i = 0; i < p.k; i += depth) {
+      const BlockProduct<T> part = Part(p, i, depth, j, kWidth<T>);
+      const int64_t panels = part.n / kPanel<T>;
+      const int64_t panel_stride = part.k * kPanel<T>;
+      Pack(part.y, part.k, part.n, scratch);
+      MultiplyPanels(part, {scratch, kPanel<T>, panel_stride, panels},
+                     scratch + panels * panel_stride);
+    }
+  }
+}
+
+void GemmFloat32(const BlockProduct<float>& p, float* scratch) { Multiply(p, scratch); }
+void GemmFloat64(const BlockProduct<double>& p, double* scratch) { Multiply(p, scratch); }
+void GemmUInt32(const BlockProduct<uint32_t>& p, uint32_t* scratch) { Multiply(p, scratch); }
+
+}  // namespace
+}  // namespace tensord::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensord::cpu {
+
+HWY_EXPORT(GemmFloat32);
+HWY_EXPORT(GemmFloat64);
+HWY_EXPORT(GemmUInt32);
+
+void Gemm(const BlockProduct<float>& product, std::byte* scratch) {
+  HWY_DYNAMIC_DISPATCH(GemmFloat32)(product, reinterpret_cast<float*>(scratch));
+}
+
+void Gemm(const BlockProduct<double>& product, std::byte* scratch) {
+  HWY_DYNAMIC_DISPATCH(GemmFloat64)(product, reinterpret_cast<double*>(scratch));
+}
+
+void Gemm(const BlockProduct<uint32_t>& product, std::byte* scratch) {
+  HWY_DYNAMIC_DISPATCH(GemmUInt32)(product, reinterpret_cast<uint32_t*>(scratch));
+}
+
+// Few processors multiply vectors of these faster than one by one.
+void Gemm(const BlockProduct<uint64_t>& product, std::byte* /*scratch*/) {
+  for (int64_t row = 0; row < product.m; ++row) {
+    uint64_t* out = product.out + row * product.out_stride;
+    if (!product.accumulate) std::fill_n(out, product.n, 0);
+    for (int64_t i = 0; i < product.k; ++i) {
+      const uint64_t factor = *product.x.From(row, i).data;
+      const Matrix<uint64_t> y = product.y.From(i, 0);
+      for (int64_t j = 0; j < product.n; ++j) out[j] += factor * y.data[j * y.column_stride];
+    }
+  }
+}
+
+}  // namespace tensord::cpu
+#endif
