@@ -11,7 +11,6 @@ void Add(KernelSet& kernels, DTypeSet dtypes) {
 }  // namespace
 
 void AddCopyKernels(KernelSet& kernels) {
-  Add<StridedCopy>(kernels, kAnyType);
   Add<Convert>(kernels, kAnyType);
   Add<Affine>(kernels, kNumericTypes);
   Add<GatherRows>(kernels, kAnyType);

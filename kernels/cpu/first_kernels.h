@@ -9,7 +9,6 @@
 
 namespace tensord::cpu {
 
-std::optional<Fault> Run(const Context& context, const Step& step, const StridedCopy& op);
 std::optional<Fault> Run(const Context& context, const Step& step, const Convert& op);
 std::optional<Fault> Run(const Context& context, const Step& step, const Affine& op);
 std::optional<Fault> Run(const Context& context, const Step& step, const GatherRows& op);

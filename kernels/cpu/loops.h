@@ -88,9 +88,10 @@ struct MoveLoops {
 
   void (*copy)(std::byte* to, const std::byte* from, int64_t bytes, bool stream);
   void (*zero)(std::byte* to, int64_t bytes, bool stream);
+  // Strides are in bytes.
+  void (*copy_rows)(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride,
+                    int64_t rows, int64_t row_bytes, bool stream);
   // Each of these writes rows side by side, the first of them at `to`.
-  void (*copy_rows)(std::byte* to, const std::byte* from, int64_t stride_bytes, int64_t rows,
-                    int64_t row_bytes, bool stream);
   void (*pad_rows)(std::byte* to, const Segments& segments, int64_t begin, int64_t end,
                    int64_t row_bytes, bool stream);
   // Returns false at a bad id.

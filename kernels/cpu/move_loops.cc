@@ -195,16 +195,26 @@ HWY_INLINE void WithRowWriter(const std::byte* to, int64_t bytes, bool stream, c
   return loop(ShortRows<1>{1});
 }
 
-void CopyRows(std::byte* to, const std::byte* from, int64_t stride_bytes, int64_t rows,
-              int64_t row_bytes, bool stream) {
+void CopyRows(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride,
+              int64_t rows, int64_t row_bytes, bool stream) {
+  // Rows with gaps between them must not share a line with what others write there.
+  if (to_stride != row_bytes && (BytesToLine(to) | to_stride | row_bytes) % kLine != 0) {
+    if (stream && row_bytes >= kLongRow) {
+      for (int64_t i = 0; i < rows; ++i) {
+        Copy(to + i * to_stride, from + i * from_stride, row_bytes, true);
+      }
+      return;
+    }
+    stream = false;
+  }
   WithRowWriter(to, row_bytes, stream, [=](auto writer) HWY_ATTR {
     // The processor does not fetch ahead well for rows of a few lines with gaps between them.
     constexpr int64_t kRowsAhead = 16;
     const int64_t fetch_bytes = writer.bytes >= kLine && writer.bytes < kLongRow ? writer.bytes : 0;
     for (int64_t i = 0; i < rows; ++i) {
-      const int64_t ahead = (i + kRowsAhead) * stride_bytes;
+      const int64_t ahead = (i + kRowsAhead) * from_stride;
       for (int64_t at = 0; at < fetch_bytes; at += kLine) Prefetch(from, ahead + at);
-      writer.Copy(to + i * writer.bytes, from + i * stride_bytes);
+      writer.Copy(to + i * to_stride, from + i * from_stride);
     }
   });
 }

@@ -1,8 +1,11 @@
 // Operators that only rearrange. They give views, and have no kernels of their own.
+#include <algorithm>
 #include <bitset>
+#include <numeric>
 #include <utility>
 
 #include "kernels/ops/checks.h"
+#include "kernels/ops/moving.h"
 #include "kernels/ops/ops.h"
 
 namespace tensord {
@@ -105,6 +108,114 @@ absl::StatusOr<Views> Split(Builder& /*b*/, const Args& args) {
   return parts;
 }
 
+absl::StatusOr<Views> ShapeOf(Builder& b, const Args& args) {
+  const Dims shape = args.Input("data").shape;
+  const int64_t rank = std::ssize(shape);
+  const auto resolve = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = resolve(args.Int("start"));
+  const int64_t end = args.Has("end") ? resolve(args.Int("end")) : rank;
+  return Views{b.AddInts(shape.subspan(start, std::max<int64_t>(0, end - start)))};
+}
+
+absl::StatusOr<Views> CountElements(Builder& b, const Args& args) {
+  return Views{Int64(b, args.Input("data").size())};
+}
+
+absl::StatusOr<Views> LowerReshape(Builder& b, const Args& args) {
+  const View& x = args.Input("data");
+  const Dims wanted = args.Ints("shape");
+  Shape shape(wanted.begin(), wanted.end());
+  int64_t* rest = nullptr;
+  // Both leave out the axes that are kept, so that -1 has an answer even if one of those is empty.
+  Shape available = x.shape;
+  size_t taken = 1;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] == -1 && rest == nullptr) {
+      rest = &shape[i];
+    } else if (shape[i] < 0) {
+      return Invalid("shape[", i, "] is ", shape[i], ", but sizes must be 0 or more, with at most ",
+                     "one -1 for the rest");
+    } else if (shape[i] != 0 || args.Bool("allowzero")) {
+      taken = SaturatingMul(taken, shape[i]);
+    } else if (i < x.shape.size()) {
+      shape[i] = std::exchange(available[i], 1);
+    } else {
+      return Invalid("shape[", i, "] is 0, which keeps that size of data, but data ",
+                     FormatDims(x.shape), " has no such axis; allowzero makes it a size of 0");
+    }
+  }
+  if (rest != nullptr) {
+    if (taken == 0) return Invalid("with allowzero, shape cannot hold both 0 and -1");
+    *rest = static_cast<int64_t>(static_cast<size_t>(Product(available, 0, x.rank())) / taken);
+  }
+  TD_RETURN_IF_ERROR(CheckedByteSize(x.dtype, shape).status());
+  if (NumElements(shape) != x.size()) {
+    return Invalid("data ", FormatDims(x.shape), " has ", x.size(),
+                   " elements, which do not fill the shape ", FormatDims(wanted));
+  }
+  return Views{Reshape(b, x, shape)};
+}
+
+absl::StatusOr<Views> Flatten(Builder& b, const Args& args) {
+  const View& x = args.Input("input");
+  const int64_t axis = args.Int("axis");
+  if (axis < -x.rank() || axis > x.rank()) {
+    return Invalid("axis is ", axis, ", but input has ", x.rank(), " axes (valid: ", -x.rank(),
+                   " to ", x.rank(), ")");
+  }
+  const int cut = static_cast<int>(axis < 0 ? axis + x.rank() : axis);
+  const Shape shape = {Product(x.shape, 0, cut), Product(x.shape, cut, x.rank())};
+  if (std::max(shape[0], shape[1]) == INT64_MAX) {
+    return Invalid("a size of input ", FormatDims(x.shape), " flattened at axis ", axis,
+                   " would pass 2^63");
+  }
+  return Views{Reshape(b, x, shape)};
+}
+
+absl::StatusOr<Views> LowerUnsqueeze(Builder& b, const Args& args) {
+  View y = args.Input("data");
+  const Dims listed = args.Ints("axes");
+  const size_t rank = y.shape.size() + listed.size();
+  if (rank > kMaxRank) {
+    return Invalid("the result would have ", rank, " axes, but at most ", kMaxRank, " are allowed");
+  }
+  const View result = {.shape = Shape(rank, 1)};
+  TD_ASSIGN_OR_RETURN(Shape axes, ResolveAxes("axes", listed, result, "the result"));
+  std::ranges::sort(axes);
+  for (const int64_t axis : axes) y = Unsqueeze(b, std::move(y), static_cast<int>(axis));
+  return Views{y};
+}
+
+absl::StatusOr<Views> Transpose(Builder& /*b*/, const Args& args) {
+  const View& x = args.Input("data");
+  Shape order(x.rank());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (args.Has("perm")) {
+    TD_ASSIGN_OR_RETURN(order, ResolveAxes("perm", args.Ints("perm"), x, "data"));
+  }
+  if (order.size() != x.shape.size()) {
+    return Invalid("perm lists ", order.size(), " axes, but must list each of the ", x.rank(),
+                   " of data ", FormatDims(x.shape));
+  }
+  return Views{Permute(x, order)};
+}
+
+absl::StatusOr<Views> Expand(Builder& b, const Args& args) {
+  const View& x = args.Input("input");
+  const Dims wanted = args.Ints("shape");
+  if (std::ranges::any_of(wanted, [](int64_t size) { return size < 0; })) {
+    return Invalid("shape ", FormatDims(wanted), " has a negative size; 1 keeps a size of input");
+  }
+  const std::optional<Shape> shape = BroadcastShapes(x.shape, wanted);
+  if (!shape) {
+    return Invalid("input ", FormatDims(x.shape), " does not broadcast with shape ",
+                   FormatDims(wanted), "; from the last axis on, sizes must be equal or 1");
+  }
+  return Views{BroadcastTo(b, x, *shape)};
+}
+
 }  // namespace
 
 void AddShapeOps(Registry& ops) {
@@ -134,6 +245,58 @@ void AddShapeOps(Registry& ops) {
       .Variadic()
       .Example(R"({"inputs": [{"values": [[1, 2, 3, 4], [5, 6, 7, 8]]}],
                    "attrs": {"axis": 1, "num_splits": 2}})");
+
+  ops.Add("shape", "The sizes of data's axes, as a flat int64 list.", ShapeOf)
+      .Input("data", kAnyType, "The tensor; its elements are not read.")
+      .AlsoCalled({"x"})
+      .ShapeOnly()
+      .Attr("start", Kind::kInt, 0.0, "The first axis to list; a negative one counts from the end.")
+      .Attr("end", Kind::kInt, "The axis to stop before. Both are clamped to the axes there are.")
+      .Example(R"({"inputs": [{"values": [[1, 2, 3], [4, 5, 6]]}]})");
+
+  ops.Add("size", "The number of data's elements, as an int64 scalar.", CountElements)
+      .Input("data", kAnyType, "The tensor; its elements are not read.")
+      .AlsoCalled({"x"})
+      .ShapeOnly()
+      .Example(R"({"inputs": [{"values": [[1, 2, 3], [4, 5, 6]]}]})");
+
+  ops.Add("reshape", "The same elements, in row-major order, in another shape.", LowerReshape)
+      .Input("data", kAnyType, "The tensor.")
+      .AlsoCalled({"x"})
+      .Attr("shape", Kind::kInts, "The new sizes. One may be -1, for the rest; 0 keeps data's.")
+      .Required()
+      .Attr("allowzero", Kind::kBool, false, "Whether a 0 in shape is a size of 0 instead.")
+      .Example(R"({"inputs": [{"values": [1, 2, 3, 4, 5, 6]}], "attrs": {"shape": [2, -1]}})");
+
+  ops.Add("flatten", "A matrix whose rows are the axes before axis, and whose columns the rest.",
+          Flatten)
+      .Input("input", kAnyType, "The tensor.")
+      .AlsoCalled({"x"})
+      .Attr("axis", Kind::kInt, 1.0, "From 0 to the rank; a negative one counts from the end.")
+      .Example(R"({"inputs": [{"values": [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]}]})");
+
+  ops.Add("unsqueeze", "Inserts axes of size 1.", LowerUnsqueeze)
+      .Input("data", kAnyType, "The tensor.")
+      .AlsoCalled({"x"})
+      .Attr("axes", Kind::kInts, "Their places in the result; negative ones count from its end.")
+      .Required()
+      .Example(R"({"inputs": [{"values": [1, 2, 3]}], "attrs": {"axes": [0, -1]}})");
+
+  ops.Add("transpose", "Reorders the axes.", Transpose)
+      .Input("data", kAnyType, "The tensor.")
+      .AlsoCalled({"x"})
+      .Attr("perm", Kind::kInts, "Axis i of the result is axis perm[i]. By default, the reverse.")
+      .Example(R"({"inputs": [{"values": [[1, 2, 3], [4, 5, 6]]}]})");
+
+  ops.Add("expand", "Broadcasts input against a shape, by NumPy's rule.", Expand)
+      .Input("input", kAnyType, "The tensor.")
+      .AlsoCalled({"x"})
+      .Attr("shape", Kind::kInts, "The sizes to reach; a 1 keeps input's.")
+      .Required()
+      .Example(R"({"inputs": [{"values": [[1], [2]]}], "attrs": {"shape": [1, 3]}})");
+
+  AddRearrangingOps(ops);
+  AddPaddingOps(ops);
 }
 
 }  // namespace tensord

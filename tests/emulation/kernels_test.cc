@@ -7,6 +7,7 @@
 #include <random>
 
 #include "absl/strings/match.h"
+#include "kernels/cuda/kernels/copy_parameters.h"
 #include "kernels/cuda/kernels/launcher.h"
 #include "kernels/cuda/kernels/tiles.cuh"
 #include "tests/emulation/huge_cases.h"

@@ -1,3 +1,4 @@
+#include "kernels/cuda/kernels/copy_parameters.h"
 #include "kernels/cuda/kernels/faults.cuh"
 
 namespace tensord::cuda {
@@ -14,9 +15,10 @@ TENSORD_DEVICE void CopyTile(const RowsPart& part, int64_t index) {
   for (int n = 0; n < Tile<W>::kInFlight; ++n) {
     words[n] = LoadReadOnly(in + (tile.Source(n) + tile.RowsAhead(n) * part.gap));
   }
+  W* out = As<W>(part.out) + first + tile.first_row() * part.out_gap;
   TENSORD_UNROLL
   for (int n = 0; n < Tile<W>::kInFlight; ++n) {
-    if (tile.Has(n)) Store(As<W>(part.out) + first + tile.Place(n), words[n]);
+    if (tile.Has(n)) Store(out + (tile.Place(n) + tile.RowsAhead(n) * part.out_gap), words[n]);
   }
 }
 
@@ -58,7 +60,8 @@ TENSORD_DEVICE void CopyStridedPart(const CopyStridedParameters& p,
   for (int64_t first = blockIdx.x * kTile + threadIdx.x; first < part.words;
        first += gridDim.x * kTile) {
     int64_t rest[kInFlight];
-    int64_t offset[kInFlight] = {};
+    int64_t in[kInFlight] = {};
+    int64_t out[kInFlight] = {};
     TENSORD_UNROLL
     for (int n = 0; n < kInFlight; ++n) rest[n] = Least(first + n * kBlock, part.words - 1);
     TENSORD_NO_UNROLL
@@ -66,16 +69,18 @@ TENSORD_DEVICE void CopyStridedPart(const CopyStridedParameters& p,
       TENSORD_UNROLL
       for (int n = 0; n < kInFlight; ++n) {
         const int64_t outer = Divide(rest[n], p.axes[axis].size);
-        offset[n] += (rest[n] - outer * p.axes[axis].size.value) * p.axes[axis].stride;
+        const int64_t position = rest[n] - outer * p.axes[axis].size.value;
+        in[n] += position * p.axes[axis].in;
+        out[n] += position * p.axes[axis].out;
         rest[n] = outer;
       }
     }
     W words[kInFlight];
     TENSORD_UNROLL
-    for (int n = 0; n < kInFlight; ++n) words[n] = LoadReadOnly(As<W>(part.in + offset[n]));
+    for (int n = 0; n < kInFlight; ++n) words[n] = LoadReadOnly(As<W>(part.in + in[n]));
     TENSORD_UNROLL
     for (int n = 0; n < kInFlight; ++n) {
-      if (first + n * kBlock < part.words) Store(As<W>(part.out) + first + n * kBlock, words[n]);
+      if (first + n * kBlock < part.words) Store(As<W>(part.out + out[n]), words[n]);
     }
   }
 }
@@ -93,7 +98,55 @@ __global__ void __launch_bounds__(kBlock)
   }
 }
 
+template <typename W>
+__global__ void __launch_bounds__(kBlock) Transpose(const __grid_constant__ TransposeParameters p) {
+  constexpr int kSide = TransposeParameters::kSide, kAtOnce = kBlock / kSide;
+  if (Skipped(p.guard)) return;
+  // One word more in each row spreads a column over all the banks.
+  auto& square = Shared<Pack<Pack<W, kSide + 1>, kSide>>().lanes;
+  const uint32_t lane = threadIdx.x % kSide;
+  const uint32_t line = threadIdx.x / kSide;
+  for (int64_t tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    const int64_t band = Divide(tile, p.across);
+    int64_t rest = Divide(band, p.down);
+    const int64_t column = (tile - band * p.across.value) * kSide;
+    const int64_t row = (band - rest * p.down.value) * kSide;
+    const std::byte* in = p.in;
+    std::byte* out = p.out;
+    TENSORD_NO_UNROLL
+    for (int axis = 0; axis < p.rank; ++axis) {
+      const int64_t outer = Divide(rest, p.axes[axis].size);
+      const int64_t position = rest - outer * p.axes[axis].size.value;
+      in += position * p.axes[axis].in;
+      out += position * p.axes[axis].out;
+      rest = outer;
+    }
+    // Past an edge the last word is loaded again, so that a load needs no branch.
+    const W* from = As<W>(in) + Least(column + lane, p.columns - 1);
+    W words[kSide / kAtOnce];
+    TENSORD_UNROLL
+    for (int n = 0; n < kSide / kAtOnce; ++n) {
+      words[n] = LoadReadOnly(from + Least(row + line + n * kAtOnce, p.rows - 1) * p.row_stride);
+    }
+    TENSORD_UNROLL
+    for (int n = 0; n < kSide / kAtOnce; ++n) square[line + n * kAtOnce].lanes[lane] = words[n];
+    __syncthreads();
+    TENSORD_UNROLL
+    for (int n = 0; n < kSide / kAtOnce; ++n) {
+      const uint32_t i = line + n * kAtOnce;
+      if (row + lane < p.rows && column + i < p.columns) {
+        Store(As<W>(out) + (column + i) * p.column_stride + row + lane, square[lane].lanes[i]);
+      }
+    }
+    __syncthreads();
+  }
+}
+
 }  // namespace
+
+const void* TransposeKernel(size_t word_bytes) {
+  return VisitWord(word_bytes, []<typename W>(W) { return Entry<Transpose<W>>(); });
+}
 
 const void* CopyRowsKernel(int capacity) {
   if (capacity == kFewParts) return Entry<CopyRows<kFewParts>>();

@@ -41,7 +41,6 @@ constexpr auto kLaunch = static_cast<void (*)(const P&, const Launcher&)>(Launch
 const KernelSet& AllKernels() {
   static const KernelSet* const kKernels = [] {
     auto* kernels = new KernelSet;
-    kernels->Add<StridedCopy, kLaunch<StridedCopy>>(kAnyType);
     kernels->Add<Convert, LaunchConvert>(kAnyType);
     kernels->Add<Affine, LaunchAffine>(kNumericTypes);
     kernels->Add<GatherRows, kLaunch<GatherRows>>(kAnyType);

@@ -1,8 +1,11 @@
+// StridedCopy and Join.
+#include "kernels/cuda/kernels/launch_copy.h"
+
 #include <algorithm>
 #include <limits>
 
 #include "absl/container/inlined_vector.h"
-#include "kernels/cuda/kernels/launcher.h"
+#include "kernels/cuda/kernels/copy_parameters.h"
 
 namespace tensord::cuda {
 namespace {
@@ -11,7 +14,10 @@ namespace {
 struct Layout {
   struct Axis {
     int64_t size;
-    int64_t stride;  // In bytes.
+    int64_t in;  // Both strides are in bytes.
+    int64_t out;
+
+    CopyAxis ForKernel() const { return {MakeDivisor(size), in, out}; }
   };
 
   const std::byte* in;
@@ -22,28 +28,64 @@ struct Layout {
 
   int64_t word_bytes() const {
     uint64_t bits = Address(in) | Address(out) | static_cast<uint64_t>(run);
-    for (const Axis& axis : axes) bits |= static_cast<uint64_t>(axis.stride);
+    for (const Axis& axis : axes) bits |= static_cast<uint64_t>(axis.in | axis.out);
     return WordBytes(bits);
   }
 };
 
-Layout Simplify(const View& view, const std::byte* in, std::byte* out) {
+// Bit i of `flipped` reads the view backwards along axis i.
+Layout Simplify(const View& view, uint32_t flipped, const std::byte* in, std::byte* out,
+                Dims out_strides) {
   const auto element = static_cast<int64_t>(SizeOf(view.dtype));
   Layout layout = {.in = in, .out = out, .bytes = view.size() * element, .run = element};
   for (int i = view.rank() - 1; i >= 0; --i) {
-    const int64_t size = view.shape[i];
-    if (size == 1) continue;
-    const int64_t stride = view.strides[i] * element;
-    if (layout.axes.empty() && stride == layout.run) {
-      layout.run *= size;
-    } else if (!layout.axes.empty() &&
-               stride == layout.axes.back().stride * layout.axes.back().size) {
-      layout.axes.back().size *= size;
+    if (view.shape[i] == 1) continue;
+    Layout::Axis axis = {view.shape[i], view.strides[i] * element, out_strides[i] * element};
+    if ((flipped >> i & 1) != 0) {
+      layout.in += (axis.size - 1) * axis.in;
+      axis.in = -axis.in;
+    }
+    Layout::Axis* last = layout.axes.empty() ? nullptr : &layout.axes.back();
+    if (last == nullptr && axis.in == layout.run && axis.out == layout.run) {
+      layout.run *= axis.size;
+    } else if (last != nullptr && axis.in == last->in * last->size &&
+               axis.out == last->out * last->size) {
+      last->size *= axis.size;
     } else {
-      layout.axes.push_back({size, stride});
+      layout.axes.push_back(axis);
     }
   }
   return layout;
+}
+
+// Returns false unless the two sides are contiguous along different axes that fill a tile fairly.
+bool LaunchTranspose(const Layout& layout, const Launcher& launcher) {
+  constexpr int64_t kSide = TransposeParameters::kSide;
+  const int64_t word = layout.run;
+  if (layout.axes.size() < 2 || word != layout.word_bytes()) return false;
+  const Layout::Axis& rows = layout.axes[0];
+  const auto* columns = std::ranges::find(layout.axes, word, &Layout::Axis::in);
+  if (columns == layout.axes.end() || rows.out != word || std::abs(rows.in) <= word ||
+      std::min(rows.size, columns->size) < kSide / 2) {
+    return false;
+  }
+  TransposeParameters p = {.in = layout.in,
+                           .out = layout.out,
+                           .rows = rows.size,
+                           .columns = columns->size,
+                           .row_stride = rows.in / word,
+                           .column_stride = columns->out / word,
+                           .across = MakeDivisor(CeilDiv(columns->size, kSide)),
+                           .down = MakeDivisor(CeilDiv(rows.size, kSide)),
+                           .guard = launcher.guard()};
+  p.tiles = p.across.value * p.down.value;
+  for (const Layout::Axis& axis : layout.axes) {
+    if (&axis == &rows || &axis == columns) continue;
+    p.axes[p.rank++] = axis.ForKernel();
+    p.tiles *= axis.size;
+  }
+  launcher.Launch("transpose", TransposeKernel(word), {p.tiles}, p);
+  return true;
 }
 
 // Gathers parts that have at most one axis, and launches them together.
@@ -54,10 +96,13 @@ class RowsBatch {
   void Add(const Layout& layout) {
     if (parts_.size() == kManyParts) Flush();
     const int64_t word = layout.word_bytes();
+    const Layout::Axis rows =
+        layout.axes.empty() ? Layout::Axis{1, layout.run, layout.run} : layout.axes[0];
     parts_.push_back({.in = layout.in,
                       .out = layout.out,
                       .words = layout.bytes / word,
-                      .gap = layout.axes.empty() ? 0 : (layout.axes[0].stride - layout.run) / word,
+                      .gap = (rows.in - layout.run) / word,
+                      .out_gap = (rows.out - layout.run) / word,
                       .width = MakeDivisor(layout.run / word),
                       .word_bytes = static_cast<uint32_t>(word)});
   }
@@ -133,10 +178,8 @@ class StridedBatch {
       const int64_t word = layout.word_bytes();
       const int64_t words = layout.bytes / word;
       const uint16_t first = axes;
-      if (layout.run > word) p.axes[axes++] = {MakeDivisor(layout.run / word), word};
-      for (const Layout::Axis& axis : layout.axes) {
-        p.axes[axes++] = {MakeDivisor(axis.size), axis.stride};
-      }
+      if (layout.run > word) p.axes[axes++] = {MakeDivisor(layout.run / word), word, word};
+      for (const Layout::Axis& axis : layout.axes) p.axes[axes++] = axis.ForKernel();
       p.parts[grid.y++] = {layout.in, layout.out, words, first, axes, static_cast<uint32_t>(word)};
       grid.x = std::max(grid.x, CeilDiv(words, TileWords(kWidestWord)));
     }
@@ -151,15 +194,12 @@ class StridedBatch {
   size_t axes_ = 0;
 };
 
-}  // namespace
-
-void Launch(const StridedCopy& /*op*/, const Launcher& launcher) {
+void LaunchCopies(const Launcher& launcher, absl::FunctionRef<Layout(size_t input)> layout_of) {
   RowsBatch rows(launcher);
   StridedBatch strided(launcher);
   for (size_t i = 0; i < launcher.step.inputs.size(); ++i) {
     if (launcher.step.inputs[i].size() == 0) continue;
-    Layout layout =
-        Simplify(launcher.step.inputs[i], launcher.context.inputs[i], launcher.context.outputs[i]);
+    Layout layout = layout_of(i);
     const int64_t tail = layout.bytes % kWidestWord;
     if (layout.axes.empty() && tail != 0 && layout.bytes > int64_t{kLargestTile} * kWidestWord) {
       // An odd length alone must not narrow the words of a long copy.
@@ -168,12 +208,30 @@ void Launch(const StridedCopy& /*op*/, const Launcher& launcher) {
     }
     if (layout.axes.size() <= 1) {
       rows.Add(layout);
-    } else {
+    } else if (!LaunchTranspose(layout, launcher)) {
       strided.Add(std::move(layout));
     }
   }
   rows.Flush();
   strided.Flush();
+}
+
+}  // namespace
+
+void LaunchStridedCopy(const StridedCopy& /*op*/, const Launcher& launcher) {
+  LaunchCopies(launcher, [&](size_t i) {
+    const View& x = launcher.step.inputs[i];
+    return Simplify(x, 0, launcher.context.inputs[i], launcher.context.outputs[i],
+                    DenseStrides(x.shape));
+  });
+}
+
+void LaunchJoin(const Join& op, const Launcher& launcher) {
+  const View& y = launcher.step.outputs[0];
+  LaunchCopies(launcher, [&](size_t i) {
+    return Simplify(launcher.step.inputs[i], op.boxes[i].flipped, launcher.context.inputs[i],
+                    launcher.context.outputs[0] + op.boxes[i].corner * SizeOf(y.dtype), y.strides);
+  });
 }
 
 }  // namespace tensord::cuda

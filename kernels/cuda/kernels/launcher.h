@@ -56,7 +56,6 @@ inline Divisor MakeDivisor(int64_t value) {
   return {value, magic, shift, static_cast<uint32_t>(tile_magic)};
 }
 
-void Launch(const StridedCopy& op, const Launcher& launcher);
 void Launch(const GatherRows& op, const Launcher& launcher);
 void Launch(const GatherReduce& op, const Launcher& launcher);
 void Launch(const PadSegments& op, const Launcher& launcher);

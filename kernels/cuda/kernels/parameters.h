@@ -66,56 +66,6 @@ TENSORD_HOST_DEVICE constexpr int MapLanes(size_t in_bytes, size_t out_bytes) {
 const void* AffineKernel(DType dtype, const Affine& affine);
 const void* ConvertKernel(DType from, DType to);
 
-// Evenly spaced rows, which is what a split gives. Sizes are in words.
-struct RowsPart {
-  const std::byte* in;
-  std::byte* out;
-  int64_t words;
-  int64_t gap;  // From the end of one row of `in` to the start of the next.
-  Divisor width;
-  int64_t tiles_per_band;  // With kBandFractionBits.
-  uint32_t first_block;    // Within a band.
-  uint32_t word_bytes;
-};
-inline constexpr int kBandFractionBits = 16;
-
-// A band is the same share of every part. Blocks go band by band, so that narrow parts find in the
-// cache the lines that they share.
-template <int kCapacity>
-struct CopyRowsParameters {
-  int64_t blocks;
-  Divisor blocks_per_band;
-  Guard guard;
-  int count;
-  RowsPart parts[kCapacity];
-};
-// Parameters are copied at every launch, so there are three sizes; the last fills CUDA's 32 KiB.
-inline constexpr int kFewParts = 4, kSomeParts = 48, kManyParts = 448;
-const void* CopyRowsKernel(int capacity);
-
-// Any other strides; the grid's y is the part.
-struct CopyStridedParameters {
-  static constexpr int kMaxParts = 16, kMaxAxes = 96;
-
-  struct Axis {
-    Divisor size;
-    int64_t stride;  // In bytes.
-  };
-  struct Part {
-    const std::byte* in;
-    std::byte* out;
-    int64_t words;
-    uint16_t first_axis;  // The innermost.
-    uint16_t end_axis;
-    uint32_t word_bytes;
-  };
-
-  Guard guard;
-  Part parts[kMaxParts];
-  Axis axes[kMaxAxes];
-};
-const void* CopyStridedKernel();
-
 // Ids, and the rows that they choose from.
 struct Lookup {
   const std::byte* table;
