@@ -79,7 +79,7 @@ def test_functions_of_each_float_dtype(run, rng, dtype):
     x = np.concatenate([SPECIAL[:7], [np.nan], rng.normal(0, 1.5, 60)]).astype(DTYPES[dtype])
     for name, function in FUNCTIONS.items():
         assert_within_ulps(run(name, x), function(x.astype(float)), 0.51 if x.itemsize == 2 else 8)
-    x = np.array(SPECIAL + [1.5, -2.5, -0.2]).astype(DTYPES[dtype])
+    x = np.array([*SPECIAL, 1.5, -2.5, -0.2]).astype(DTYPES[dtype])
     exact = {"floor": np.floor, "ceil": np.ceil, "round": np.rint, "neg": np.negative}
     for name, function in {**exact, "abs": np.abs, "is_nan": np.isnan, "is_inf": np.isinf}.items():
         assert_same(run(name, x), function(x))
