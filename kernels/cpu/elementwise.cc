@@ -32,14 +32,15 @@ void MapPieces(const Context& context, const Step& step, Map map) {
   });
 }
 
-// For a map that takes at most kTileElements and cannot stream by itself.
-void MapTiles(const Context& context, const Step& step, TileMap map) {
+// For a map that cannot stream by itself, and takes at most `longest` elements.
+void MapTiles(const Context& context, const Step& step, int64_t longest, TileMap map) {
   const int64_t from_bytes = ElementBytes(step.inputs[0].dtype);
   const int64_t to_bytes = ElementBytes(step.outputs[0].dtype);
   MapPieces(context, step, [&](std::byte* to, const std::byte* from, int64_t count, bool stream) {
     alignas(kLineBytes) std::array<std::byte, kTileElements * 8> tile;
-    for (int64_t i = 0; i < count; i += kTileElements) {
-      const int64_t size = std::min(kTileElements, count - i);
+    const int64_t length = stream ? kTileElements : longest;
+    for (int64_t i = 0; i < count; i += length) {
+      const int64_t size = std::min(length, count - i);
       map(stream ? tile.data() : to + i * to_bytes, from + i * from_bytes, size);
       if (stream) BestMoveLoops().copy(to + i * to_bytes, tile.data(), size * to_bytes, true);
     }
@@ -63,7 +64,7 @@ bool Float64IsEnough(const Affine& op, double magnitude) {
 
 std::optional<Fault> Run(const Context& context, const Step& step, const Convert& /*op*/) {
   const Converter convert(step.outputs[0].dtype, step.inputs[0].dtype);
-  MapTiles(context, step, convert);
+  MapTiles(context, step, step.outputs[0].size(), convert);
   return std::nullopt;
 }
 
@@ -83,7 +84,7 @@ std::optional<Fault> Run(const Context& context, const Step& step, const Affine&
 
   const Converter widen(real, dtype);
   const Converter narrow(dtype, real);
-  MapTiles(context, step, [&](std::byte* to, const std::byte* from, int64_t count) {
+  MapTiles(context, step, kTileElements, [&](std::byte* to, const std::byte* from, int64_t count) {
     alignas(kLineBytes) std::array<double, kTileElements> tile;
     widen(tile.data(), from, count);
     if (SizeOf(dtype) == 8 && !Float64IsEnough(op, loops.largest_magnitude(tile.data(), count))) {

@@ -179,11 +179,19 @@ HWY_INLINE V Log1p(D d, V x) {
   return hn::CopySign(y, x);
 }
 
+// By the addition theorem, with |x| = n ln 2 / 2 + r and tanh(n ln 2 / 2) = (2^n - 1) / (2^n + 1).
 template <class D, class V>
 HWY_INLINE V Tanh(D d, V x) {
-  const V magnitude = AtMost(hn::Set(d, 10.0F), hn::Abs(x));
-  const V grown = internal::NearExpm1(d, hn::Add(magnitude, magnitude));
-  return hn::CopySignToAbs(hn::Div(grown, hn::Add(grown, hn::Set(d, 2.0F))), x);
+  const V a = AtMost(hn::Set(d, 10.0F), hn::Abs(x));
+  const V rounder = hn::Set(d, internal::kRounder);
+  const V biased = hn::MulAdd(a, hn::Set(d, 2 * internal::kLog2E), rounder);
+  const V r = hn::NegMulAdd(hn::Sub(biased, rounder), hn::Set(d, 0.34657359F), a);
+  const V square = hn::Mul(r, r);
+  const V t =
+      hn::MulAdd(hn::Mul(r, square), vmath::Polynomial(d, square, -0.33331254F, 0.13109586F), r);
+  const V below = hn::Sub(internal::PowerOfTwo(d, biased), hn::Set(d, 1.0F));
+  const V above = hn::Add(internal::PowerOfTwo(d, biased), hn::Set(d, 1.0F));
+  return hn::CopySignToAbs(hn::Div(hn::MulAdd(t, above, below), hn::MulAdd(t, below, above)), x);
 }
 
 template <class D, class V>
@@ -204,8 +212,11 @@ HWY_INLINE V Softplus(D d, V x) {
 template <class D, class V>
 HWY_INLINE V Erf(D d, V x) {
   const V a = AtMost(hn::Set(d, 4.0F), hn::Abs(x));
-  const V excess = vmath::Polynomial(d, a, 0.12837921F, 0.63661623F, 0.10281739F, -0.01933354F,
-                                     0.00022703374F, 0.001232863F, -0.0003730308F, 3.943393e-05F);
+  const V square = hn::Mul(a, a);
+  const V low = vmath::Polynomial(d, a, 0.12837921F, 0.63661623F, 0.10281739F, -0.01933354F);
+  const V high =
+      vmath::Polynomial(d, a, 0.00022703374F, 0.001232863F, -0.0003730308F, 3.943393e-05F);
+  const V excess = hn::MulAdd(hn::Mul(square, square), high, low);
   return hn::CopySign(internal::NearExpm1(d, hn::NegMulSub(a, excess, a)), x);
 }
 

@@ -211,6 +211,7 @@ constexpr map::LoopTable MakeTable() {
   AddHeavy<kSign, kFloor, kCeil, kRound, kSqrt, kReciprocal, kDiv, kPow, kExp, kExpm1, kLog, kLog1p,
            kSin, kCos, kAsin, kAcos, kAtan, kAtanh, kTanh, kErf, kSigmoid, kSoftplus, kGelu,
            kGeluTanh>(table);
+  table[static_cast<size_t>(kPow)].scalar = true;
   AddTests<kIsNan, kIsInf, kEqual, kLess, kLessEqual>(table);
   table[static_cast<size_t>(kWhere)] = {.run = Where, .streams = true};
   return table;

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <span>
 
 #include "kernels/cpu/loops.h"
 #include "kernels/cpu/map/program.h"
@@ -44,6 +45,8 @@ struct Plan {
   int64_t row = 0;  // If not 0, tiles end where rows of this length do.
   // Tiles that are multiples of this repeat a broadcast row alike, so it is copied only once.
   int64_t unit = kBlock;
+  // One call reads the inputs where they lie and writes the output, so its length has no limit.
+  bool needs_no_tiles = false;
 
   // Bit i: input i is read in panels. All of those are transposed alike.
   uint32_t panelled = 0;
@@ -69,6 +72,12 @@ Plan::Plan(const Step& step, const Map& op)
   // An odd number of lines, or each tile would compete with the next for the same cache sets.
   tile_pitch = ((tile + kBlock) * widest + kLineBytes - 1) / kLineBytes * kLineBytes;
   if (tile > kBlock) tile_pitch |= kLineBytes;
+  needs_no_tiles =
+      program.calls.size() == 1 && program.calls[0].result == program.result &&
+      std::ranges::all_of(sources, [](const Source& x) { return x.dense() || x.uniform(); }) &&
+      std::ranges::any_of(
+          std::span(program.calls[0].operands).first(program.calls[0].arity),
+          [&](int value) { return value < kMaxMapInputs && sources[value].dense(); });
   FitTileToRows();
   PlanPanels();
 }
@@ -128,14 +137,16 @@ class Worker {
   }
 
   void RunRange(int64_t begin, int64_t end) {
-    int64_t tile = plan_.tile;
+    int64_t tile = plan_.needs_no_tiles && !stream_ ? end - begin : plan_.tile;
     if (stream_ && plan_.program.calls.size() > 1) {
       const int64_t units = kStreamedTileBytes / plan_.program.widest / plan_.unit;
       tile = std::min(tile, std::max<int64_t>(1, units) * plan_.unit);
     }
+    int64_t row_end = plan_.row != 0 ? (begin / plan_.row + 1) * plan_.row : end;
     while (begin < end) {
       int64_t count = std::min(tile, end - begin);
-      if (plan_.row != 0) count = std::min(count, plan_.row - begin % plan_.row);
+      if (begin == row_end) row_end += plan_.row;
+      count = std::min(count, row_end - begin);
       if (count > kBlock) count -= count % kBlock;
       ReadInputs(begin, count, 0);
       RunTile(begin, count);

@@ -61,7 +61,7 @@ class Compiler {
       case Kind::kConvert: return AddConvert(instruction.dtype, code_[first].dtype, Own(first));
       case Kind::kApply: break;
     }
-    const int arity = instruction.arity();
+    const int arity = Arity(instruction.op);
     const DType dtype = code_[instruction.operands[arity - 1]].dtype;
     const DType computed = instruction.op == MapOp::kWhere ? dtype : ComputedIn(dtype);
     Call call = {.loop = FindLoop(instruction.op, computed), .arity = arity};
