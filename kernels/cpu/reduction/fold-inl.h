@@ -17,7 +17,11 @@ namespace tensord::cpu::HWY_NAMESPACE::lines {
 
 template <class V>
 HWY_INLINE auto NanLanes(V v) {
-  return hn::Ne(v, v);
+  if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
+    return hn::IsNaN(v);
+  } else {
+    return hn::MaskFalse(hn::DFromV<V>());
+  }
 }
 
 template <typename T, JoinOp kJoin, Summand kSummand = Summand::kPlain>
