@@ -1,7 +1,0 @@
-#include "kernels/cpu/kernels.h"
-
-namespace tensord::cpu {
-
-void AddSpatialKernels(KernelSet& /*kernels*/) {}
-
-}  // namespace tensord::cpu
