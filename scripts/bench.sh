@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # `./dev bench [SUITE [ARGS]]`: prints Markdown tables. The GPU's benchmarks are in gpu-check.
 
-suites=(cpu serving)
+suites=(cpu serving update)
 if (($#)); then
-  [[ $1 == cpu || $1 == serving ]] || die "the suites are cpu and serving, not '$1'"
+  [[ " ${suites[*]} " == *" $1 "* ]] || die "the suites are ${suites[*]}, not '$1'"
   suites=("$1")
   shift
 fi

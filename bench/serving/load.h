@@ -21,6 +21,8 @@ void MeasureServing(const std::string& server, const std::string& echo, int pid,
 void MeasureGpuLatency(const std::string& server, double seconds);
 // Many clients at once on every device, with bad ids and cancellations; each answer is checked.
 void CheckUnderLoad(const std::string& server, int clients, double seconds);
+// Updates of a resident table of that size, and lookups in it meanwhile.
+void MeasureUpdates(const std::string& server, int table_mib, double seconds);
 
 inline constexpr const char* kRun = "/tensord.v1.TensorService/Run";
 inline constexpr const char* kRunStream = "/tensord.v1.TensorService/RunStream";

@@ -13,9 +13,6 @@ void Add(KernelSet& kernels, DTypeSet dtypes) {
 void AddCopyKernels(KernelSet& kernels) {
   Add<Convert>(kernels, kAnyType);
   Add<Affine>(kernels, kNumericTypes);
-  Add<GatherRows>(kernels, kAnyType);
-  Add<GatherReduce>(kernels, kNumericTypes);
-  Add<PadSegments>(kernels, kAnyType);
 }
 
 }  // namespace tensord::cpu

@@ -132,6 +132,8 @@ struct BagColumns {
   Lookup lookup;                  // `table` points at the first of the columns.
   int64_t columns = 0;            // At least 1.
   const void* weights = nullptr;  // One for each id, or null.
+  bool reversed = false;          // A maximum is that of the Reversed elements.
+  int64_t trailer = 0;  // In a quantised row: how far its scale lies past those columns' start.
 };
 
 // Reduces the rows of ids [begin, end), in order, to one row of accumulators. Returns how many

@@ -121,6 +121,10 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
         TD_CO_ASSIGN_OR_RETURN(binding, context_.plans.Bind(plan, index, values));
       }
       Job job{.to_host = OutputsToHost(plan, index, *binding)};
+      if (is_last && &plan == outermost && context_.rewrite_last) {
+        binding = context_.rewrite_last(std::move(binding));
+        job.to_host.resize(binding->outputs.size(), false);
+      }
       job.binding = std::move(binding);
       for (const int value : segment.inputs) job.inputs.push_back(values[value]);
       absl::StatusOr<Tensors> outputs = co_await RunJob(std::move(job));
@@ -194,6 +198,7 @@ Task<absl::StatusOr<Tensors>> Execute(const Plan& plan, Values& values,
                                       std::shared_ptr<const Binding> first,
                                       const ExecutionContext& context) {
   Execution execution(context);
+  execution.outermost = &plan;
   co_return co_await execution.RunPlan(plan, values, std::move(first));
 }
 

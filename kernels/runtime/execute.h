@@ -2,6 +2,7 @@
 #ifndef TENSORD_KERNELS_RUNTIME_EXECUTE_H_
 #define TENSORD_KERNELS_RUNTIME_EXECUTE_H_
 
+#include <functional>
 #include <memory>
 
 #include "kernels/runtime/device.h"
@@ -31,6 +32,10 @@ struct ExecutionContext {
   Workers* workers = nullptr;
   // If not null, gets each binding that ran, and the times of its steps.
   Explanation* explanation = nullptr;
+  // If set, is shown the binding of the outermost plan's last segment, and returns the one to run
+  // instead. That has the same inputs. Any further outputs stay on the device, and are returned
+  // too.
+  std::function<std::shared_ptr<const Binding>(std::shared_ptr<const Binding>)> rewrite_last;
 };
 
 // The host memory that one segment's binding needs for its results, beside its inputs and the

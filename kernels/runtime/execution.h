@@ -33,6 +33,7 @@ class Execution {
 
   const ExecutionContext& context() const { return context_; }
 
+  const Plan* outermost = nullptr;
   // Of all loops and scans so far.
   int64_t iterations = 0;
   // When a loop next gives its thread to others.

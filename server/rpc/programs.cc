@@ -122,7 +122,8 @@ class Load {
     for (const auto& [input, header] : source.refs) {
       TD_CO_RETURN_IF_ERROR(scope.CheckName(header.ref));
       Store::Lookup lookup{.name = header.ref};
-      const absl::Status status = service_.store().Read(scope, {&lookup, 1});
+      const absl::Status status =
+          co_await service_.store().Read(scope, absl::MakeSpan(&lookup, 1), service_.workers());
       if (!status.ok() && required) co_return Within("weights", status);
       if (!status.ok()) continue;
       const Tensor& found = lookup.found->tensor();

@@ -141,7 +141,8 @@ Task<absl::Status> HandleGetTensor(Service& service, Call& call) {
                          ParseEncoding(request.encoding(), Encoding::kData));
   TD_CO_RETURN_IF_ERROR(call.caller().scope.CheckName(request.name()));
   Store::Lookup lookup{.name = request.name()};
-  TD_CO_RETURN_IF_ERROR(service.store().Read(call.caller().scope, {&lookup, 1}));
+  TD_CO_RETURN_IF_ERROR(co_await service.store().Read(
+      call.caller().scope, absl::MakeSpan(&lookup, 1), service.workers()));
   Tensor tensor = lookup.found->tensor();
   if (BufferPtr replica = lookup.found->At(nullptr)) tensor.buffer = std::move(replica);
 
@@ -203,7 +204,10 @@ Task<absl::Status> HandleDeleteTensors(Service& service, Call& call) {
     co_await MoveTo(service.workers());
     matches = service.store().List(scope, request.prefix(), "", SIZE_MAX);
   }
-  for (const Store::Listing& match : matches) names.emplace_back(match.name);
+  for (Store::Listing& match : matches) {
+    match.resident = nullptr;  // Or the updates that this waits for would have to copy it.
+    names.emplace_back(match.name);
+  }
   TD_CO_ASSIGN_OR_RETURN(const int deleted,
                          co_await service.scheduler.Delete(call.caller(), names));
   v1::DeleteTensorsResponse response;

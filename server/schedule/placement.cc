@@ -107,6 +107,11 @@ absl::Status Placement::NoSuchGpu(std::string_view device) const {
                                               : "only cpu, " + absl::StrJoin(gpus_, ", ", name)));
 }
 
+Target Placement::Prefer(std::string_view device, const Target& chosen, Accelerator* place) const {
+  if (chosen.named && (place == nullptr || !absl::EqualsIgnoreCase(device, "cuda"))) return chosen;
+  return place == nullptr ? cpu() : Target{.device = place, .gpu = place, .named = chosen.named};
+}
+
 absl::StatusOr<Target> Placement::Choose(std::string_view device, const Demand& demand) {
   if (device.empty() || absl::EqualsIgnoreCase(device, "auto")) {
     if (gpus_.empty() || (demand.is_put && demand.host_bytes < kSmallestGpuPut)) return cpu();

@@ -36,6 +36,9 @@ class Placement {
   // `device` is the client's word: "", "auto", "cpu", "cuda" or "cuda:1".
   absl::StatusOr<Target> Choose(std::string_view device, const Demand& demand);
 
+  // `place`, which is null for the host, if the client's word `device` allows it; else `chosen`.
+  Target Prefer(std::string_view device, const Target& chosen, Accelerator* place) const;
+
   Target cpu() const { return {.device = &cpu_}; }
   const std::vector<Accelerator*>& gpus() const { return gpus_; }
 

@@ -49,7 +49,7 @@ struct RunOutcome {
   const Device* device = nullptr;
   Timing timing;
 
-  // Those that are not stored are on the host.
+  // Those that are not stored are on the host. After an update in place, the others have no buffer.
   Tensors outputs;
   // For each entry of store_as; 0 for an empty one.
   absl::InlinedVector<uint64_t, 2> versions;
@@ -63,6 +63,10 @@ class RunPeer {
 
   // How an error names an input: "inputs[1]".
   virtual std::string Describe(int input) const = 0;
+  // After each reading of the refs. `values` begins with the dtype and shape of each input.
+  virtual absl::Status CheckRefs(absl::Span<const Tensor> /*values*/) const {
+    return absl::OkStatus();
+  }
   // Writes an inline input's elements to a host tensor. Once for each input at most.
   virtual absl::Status Fill(int input, const Tensor& into) = 0;
   // The next 1 to `most` bytes of the chunked inputs, which come in order.

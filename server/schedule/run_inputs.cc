@@ -61,9 +61,16 @@ absl::Status RunInputs::Declare() {
   return absl::OkStatus();
 }
 
-absl::Status RunInputs::ReadRefs() {
-  if (refs_.empty()) return absl::OkStatus();
-  TD_RETURN_IF_ERROR(parts_.store.Read(caller_.scope, absl::MakeSpan(refs_)));
+Task<absl::Status> RunInputs::ReadRefs() {
+  std::optional<absl::Status> status = parts_.store.TryRead(caller_.scope, absl::MakeSpan(refs_));
+  if (!status) {
+    peer_.WillTakeLong();
+    status = co_await parts_.store.Read(caller_.scope, absl::MakeSpan(refs_), parts_.workers);
+  }
+  co_return status->ok() ? AdoptRefs() : *status;
+}
+
+absl::Status RunInputs::AdoptRefs() {
   for (size_t r = 0; r < refs_.size(); ++r) {
     const int input = ref_inputs_[r];
     const TensorHeader& header = spec_.inputs[input];
@@ -76,13 +83,18 @@ absl::Status RunInputs::ReadRefs() {
     }
     values_[input] = tensor;
   }
-  return absl::OkStatus();
+  return peer_.CheckRefs(values_);
 }
 
 bool RunInputs::ForgetRefs() {
   for (Store::Lookup& ref : refs_) ref.found = nullptr;
   for (const int input : ref_inputs_) values_[input].buffer = nullptr;
   return !refs_.empty();
+}
+
+const Store::Lookup* RunInputs::RefAt(int value) const {
+  const auto it = std::ranges::lower_bound(ref_inputs_, value);
+  return it != ref_inputs_.end() && *it == value ? &refs_[it - ref_inputs_.begin()] : nullptr;
 }
 
 bool RunInputs::ReadsAnyOf(absl::Span<const std::string_view> names) const {

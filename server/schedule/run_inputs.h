@@ -24,12 +24,14 @@ class RunInputs {
   // Gives dtype and shape to each input that is sent with the request. Takes no memory.
   absl::Status Declare();
 
-  // Reads all refs at one instant.
-  absl::Status ReadRefs();
+  // Reads all refs at one instant. Waits while one of them is being written in place.
+  Task<absl::Status> ReadRefs();
   // Lets go of them until the next ReadRefs. Returns whether there are any.
   bool ForgetRefs();
   bool refs_are_read() const { return refs_.empty() || refs_[0].found != nullptr; }
   absl::Span<const Store::Lookup> refs() const { return refs_; }
+  // Null unless that value of the plan is an input and a ref.
+  const Store::Lookup* RefAt(int value) const;
   bool ReadsAnyOf(absl::Span<const std::string_view> names) const;
 
   // Fills the few small inputs that the first binding reads. Returns false if some of them are
@@ -62,6 +64,7 @@ class RunInputs {
   int count() const { return static_cast<int>(spec_.inputs.size()); }
   bool Is(int input, Source source) const { return spec_.inputs[input].source == source; }
   absl::Status About(int input, const absl::Status& status) const;
+  absl::Status AdoptRefs();
   absl::Status Fill(int input);
   absl::Status AllocateChunked(const Target& target, Reservation& reservation);
   Task<absl::Status> Receive(int input);

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
+#include "server/schedule/in_place.h"
 #include "server/schedule/run_inputs.h"
 
 namespace tensord {
@@ -34,8 +35,8 @@ absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec,
 // The stages of one run, in the order of Go.
 class Running {
  public:
-  Running(const Scheduler::Parts& parts, Turns& turns, const RunSpec& spec, const Caller& caller,
-          RunPeer& peer, RunOutcome& outcome)
+  Running(const Scheduler::Parts& parts, Turns& turns, Watcher& watcher, const RunSpec& spec,
+          const Caller& caller, RunPeer& peer, RunOutcome& outcome)
       : parts_(parts),
         turns_(turns),
         spec_(spec),
@@ -43,16 +44,19 @@ class Running {
         peer_(peer),
         outcome_(outcome),
         plan_(*outcome.plan),
-        inputs_(parts, spec, plan_, caller, peer) {}
+        inputs_(parts, spec, plan_, caller, peer),
+        in_place_(parts, watcher, spec, caller.scope) {}
 
   Task<absl::Status> Go() {
     TD_CO_ASSIGN_OR_RETURN(changed_, ChangedNames(spec_, caller_.scope));
     if (only_plans()) changed_.clear();
     if (plan_.slow_to_bind()) co_await MoveTo(parts_.workers);
-    TD_CO_RETURN_IF_ERROR(Prepare());
+    TD_CO_RETURN_IF_ERROR(inputs_.Declare());
+    if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(co_await inputs_.ReadRefs());
+    const bool updates = inputs_.ReadsAnyOf(changed_);
+    TD_CO_RETURN_IF_ERROR(Prepare(updates));
 
     // A run that waits must not keep old versions alive, and reads its refs anew afterwards.
-    const bool updates = inputs_.ReadsAnyOf(changed_);
     if (updates || inputs_.has_chunks()) ForgetRefs();
     const Admission::Request request{
         .bytes = bytes_, .held_bytes = spec_.message_bytes, .cancellation = &caller_.cancellation};
@@ -69,29 +73,28 @@ class Running {
       TD_CO_RETURN_IF_ERROR(co_await inputs_.ReceiveChunks(target_, reservation_));
     }
     if (updates) turn_ = co_await TakeTurn();
-    if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(inputs_.ReadRefs());
+    if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(co_await inputs_.ReadRefs());
 
     absl::StatusOr<Tensors> outputs = co_await Compute();
     if (!outputs.ok() && IsDeviceFull(outputs.status())) {
       outputs = co_await ComputeAgain(outputs.status());
     }
     TD_CO_ASSIGN_OR_RETURN(outcome_.outputs, std::move(outputs));
+    if (in_place_.found()) in_place_.TakeOperands(outcome_.outputs);
     inputs_.Clear();
 
     if (peer_.ReplyIsSlow(outcome_)) co_await MoveTo(parts_.workers);
     TD_CO_RETURN_IF_ERROR(peer_.BuildReply(outcome_, reservation_));
     if (changed_.empty()) co_return absl::OkStatus();
     if (!updates) turn_ = co_await TakeTurn();
-    co_return Commit();
+    co_return co_await Commit();
   }
 
  private:
   bool only_plans() const { return spec_.explain == RunSpec::Explain::kPlan; }
 
   // Finds the device, and what the run will need there.
-  absl::Status Prepare() {
-    TD_RETURN_IF_ERROR(inputs_.Declare());
-    TD_RETURN_IF_ERROR(inputs_.ReadRefs());
+  absl::Status Prepare(bool updates) {
     TD_ASSIGN_OR_RETURN(const bool known, inputs_.FillSettings());
     Demand demand{
         .host_bytes = inputs_.sent_bytes(), .refs = inputs_.refs(), .is_put = spec_.is_put};
@@ -105,11 +108,16 @@ class Running {
       }
     }
     TD_ASSIGN_OR_RETURN(target_, parts_.placement.Choose(spec_.device, demand));
+    const Binding* first = binding_.get();
+    if (known && updates && plan_.segments.size() == 1 && in_place_.Find(plan_, *first, inputs_)) {
+      target_ = parts_.placement.Prefer(spec_.device, target_, in_place_.home());
+      if (target_.gpu == in_place_.home()) first = in_place_.before().get();
+    }
     bytes_ = inputs_.HostBytes(target_);
     if (known && !only_plans()) {
       TD_RETURN_IF_ERROR(target_.device->kernels().Check(*binding_));
-      bytes_ = SaturatingAdd(bytes_, target_.device->HostScratchBytes(*binding_));
-      bytes_ = SaturatingAdd(bytes_, HostBytes(plan_, 0, *binding_, target_.gpu == nullptr));
+      bytes_ = SaturatingAdd(bytes_, target_.device->HostScratchBytes(*first));
+      bytes_ = SaturatingAdd(bytes_, HostBytes(plan_, 0, *first, target_.gpu == nullptr));
     }
     return absl::OkStatus();
   }
@@ -141,15 +149,8 @@ class Running {
     co_return turn;
   }
 
-  Task<absl::StatusOr<Tensors>> Compute() {
-    outcome_.device = target_.device;
-    TD_CO_RETURN_IF_ERROR(caller_.cancellation.status());
-    if (!only_plans() && !inputs_.UseCopiesAt(target_)) {
-      const absl::Time start = absl::Now();
-      TD_CO_RETURN_IF_ERROR(co_await inputs_.BringTo(target_, reservation_));
-      outcome_.timing.transfer += absl::Now() - start;
-    }
-    const ExecutionContext context{
+  ExecutionContext Context() {
+    return {
         .plans = parts_.plans,
         .device = *target_.device,
         .on_host = target_.gpu == nullptr,
@@ -158,11 +159,31 @@ class Running {
         .timing = outcome_.timing,
         .workers = &parts_.workers,
         .explanation = spec_.explain == RunSpec::Explain::kRun ? &outcome_.explanation : nullptr};
+  }
+
+  Task<absl::StatusOr<Tensors>> Compute() {
+    outcome_.device = target_.device;
+    TD_CO_RETURN_IF_ERROR(caller_.cancellation.status());
+    if (!only_plans() && !inputs_.UseCopiesAt(target_)) {
+      const absl::Time start = absl::Now();
+      TD_CO_RETURN_IF_ERROR(co_await inputs_.BringTo(target_, reservation_));
+      outcome_.timing.transfer += absl::Now() - start;
+    }
+    ExecutionContext context = Context();
     outcome_.explanation = {};
     if (only_plans()) {
       TD_CO_ASSIGN_OR_RETURN(outcome_.explanation,
                              co_await ExplainPlan(plan_, inputs_.values(), context));
       co_return Tensors();
+    }
+    if (turn_ != nullptr) {
+      context.rewrite_last = [this](std::shared_ptr<const Binding> last) {
+        if (in_place_.Find(plan_, *last, inputs_) && in_place_.home() == target_.gpu) {
+          return in_place_.before();
+        }
+        in_place_.Abandon();
+        return last;
+      };
     }
     co_return co_await Execute(plan_, inputs_.values(), binding_, context);
   }
@@ -186,23 +207,31 @@ class Running {
     return parts_.admission.MakeResident(*output.buffer);
   }
 
-  absl::Status Commit() {
-    TD_RETURN_IF_ERROR(caller_.cancellation.status());
+  Task<absl::Status> Commit() {
+    TD_CO_RETURN_IF_ERROR(caller_.cancellation.status());
     absl::InlinedVector<Store::Write, 1> writes;
     for (size_t i = 0; i < spec_.store_as.size(); ++i) {
       if (spec_.store_as[i].empty()) continue;
-      TD_RETURN_IF_ERROR(MakeResident(outcome_.outputs[i]));
+      TD_CO_RETURN_IF_ERROR(MakeResident(outcome_.outputs[i]));
       writes.push_back({.name = spec_.store_as[i],
                         .tensor = outcome_.outputs[i],
                         .idle_seconds = spec_.idle_seconds});
+      // Neither this update nor the next must take the run for one of the table's readers.
+      if (in_place_.found()) outcome_.outputs[i].buffer = nullptr;
     }
-    TD_RETURN_IF_ERROR(
-        parts_.store.Commit(caller_.scope, absl::MakeSpan(writes), spec_.release).status());
+    if (in_place_.found()) {
+      peer_.WillTakeLong();
+      const ExecutionContext context = Context();
+      TD_CO_RETURN_IF_ERROR(co_await in_place_.WriteAndCommit(absl::MakeSpan(writes), context));
+    } else {
+      TD_CO_RETURN_IF_ERROR(
+          parts_.store.Commit(caller_.scope, absl::MakeSpan(writes), spec_.release).status());
+    }
     const Store::Write* write = writes.data();
     for (const std::string_view name : spec_.store_as) {
       outcome_.versions.push_back(name.empty() ? 0 : (write++)->version);
     }
-    return absl::OkStatus();
+    co_return absl::OkStatus();
   }
 
   const Scheduler::Parts& parts_;
@@ -219,6 +248,7 @@ class Running {
   size_t bytes_ = 0;
   Reservation reservation_;
   RunInputs inputs_;
+  InPlaceUpdate in_place_;
   Turns::Turn turn_;
 };
 
@@ -243,7 +273,7 @@ Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, Run
   if (outcome.plan == nullptr) {
     TD_CO_ASSIGN_OR_RETURN(outcome.plan, parts_.plans.Compile(spec.graph));
   }
-  Running running(parts_, turns_, spec, caller, peer, outcome);
+  Running running(parts_, turns_, watcher_, spec, caller, peer, outcome);
   co_return co_await running.Go();
 }
 

@@ -9,6 +9,7 @@
 #include "server/schedule/admission.h"
 #include "server/schedule/placement.h"
 #include "server/schedule/request.h"
+#include "server/schedule/watcher.h"
 #include "server/store/store.h"
 #include "server/store/turns.h"
 
@@ -50,6 +51,7 @@ class Scheduler {
   const Parts parts_;
   const int64_t max_requests_;
   Turns turns_;
+  Watcher watcher_;
   std::atomic<int64_t> running_ = 0;
   std::atomic<bool> draining_ = false;
 };

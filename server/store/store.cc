@@ -1,5 +1,6 @@
 #include "server/store/store.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "absl/container/flat_hash_set.h"
@@ -17,7 +18,8 @@ int64_t SteadyMillis() {
 }  // namespace
 
 bool Store::Entry::Expired() const {
-  return idle_seconds != 0 && SteadyMillis() - last_use.load() > int64_t{idle_seconds} * 1000;
+  return idle_seconds != 0 && !held &&
+         SteadyMillis() - last_use.load() > int64_t{idle_seconds} * 1000;
 }
 
 // Versions start from the clock, so that one from before a restart matches nothing after it.
@@ -54,10 +56,14 @@ void Store::Retire(Entry& entry, Graveyard& graveyard) {
   graveyard.push_back(std::move(entry.resident));
 }
 
-absl::Status Store::Read(const Scope& scope, absl::Span<Lookup> lookups) {
-  const absl::ReaderMutexLock lock(mutex_);
+std::optional<absl::Status> Store::ReadLocked(const Scope& scope, absl::Span<Lookup> lookups) {
   for (Lookup& lookup : lookups) {
     Entry* entry = Find(scope, lookup.name);
+    if (entry != nullptr && entry->held) {
+      // A reader that waits holds nothing that another writer would have to wait for.
+      for (Lookup& other : lookups) other.found = nullptr;
+      return std::nullopt;
+    }
     if (entry == nullptr || entry->Expired()) return NotFound(scope, lookup.name);
     const uint64_t version = entry->resident->version();
     if (lookup.version != 0 && lookup.version != version) {
@@ -71,20 +77,90 @@ absl::Status Store::Read(const Scope& scope, absl::Span<Lookup> lookups) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
-                                  absl::Span<const std::string_view> releases) {
-  Graveyard graveyard;
-  const absl::MutexLock lock(mutex_);
-  size_t count = totals_.tensors;
-  for (const Write& write : writes) count += Find(scope, write.name) == nullptr;
+std::optional<absl::Status> Store::TryRead(const Scope& scope, absl::Span<Lookup> lookups) {
+  const absl::ReaderMutexLock lock(mutex_);
+  return ReadLocked(scope, lookups);
+}
+
+Task<absl::Status> Store::Read(const Scope& scope, absl::Span<Lookup> lookups, Workers& workers) {
+  if (std::optional<absl::Status> status = TryRead(scope, lookups)) co_return *std::move(status);
+  const auto wait = [&](auto done) {
+    const auto post = [&workers, done](absl::Status status) {
+      workers.Post([done, status = std::move(status)] { done(status); });
+    };
+    const absl::MutexLock lock(mutex_);
+    if (std::optional<absl::Status> status = ReadLocked(scope, lookups)) return post(*status);
+    waiting_.push_back({&scope, lookups, post});
+  };
+  co_return co_await Await<absl::Status>(wait);
+}
+
+absl::Status Store::Hold::Take(const Scope& scope, absl::Span<const Write> writes,
+                               absl::Span<const std::string_view> releases) {
+  const absl::MutexLock lock(store_.mutex_);
+  TD_ASSIGN_OR_RETURN(promised_, store_.Growth(scope, writes, releases));
+  store_.promised_ += promised_;
+  for (const Write& write : writes) {
+    Entry* entry = store_.Find(scope, write.name);
+    if (entry == nullptr || entry->Expired() ||
+        entry->resident->tensor().buffer != write.tensor.buffer) {
+      continue;
+    }
+    entry->held = true;
+    entries_.push_back(entry);
+  }
+  return absl::OkStatus();
+}
+
+bool Store::Hold::Unshared(const Buffer& buffer) const {
+  const absl::ReaderMutexLock lock(store_.mutex_);
+  // Counting through a copy orders the readers' last accesses before what the caller does next.
+  // Whoever has the version can still get its buffer, so that is counted second.
+  return std::ranges::any_of(entries_, [&](const Entry* entry) {
+    const BufferPtr& held = entry->resident->tensor().buffer;
+    return held.get() == &buffer && ResidentPtr(entry->resident).use_count() == 2 &&
+           BufferPtr(held).use_count() == 3;
+  });
+}
+
+// The waiting readers read here and now, so that a run of updates cannot starve them.
+Store::Hold::~Hold() {
+  const absl::MutexLock lock(store_.mutex_);
+  store_.promised_ -= promised_;
+  for (Entry* entry : entries_) entry->held = false;
+  for (Reader& reader : std::exchange(store_.waiting_, {})) {
+    if (std::optional<absl::Status> status = store_.ReadLocked(*reader.scope, reader.lookups)) {
+      std::move(reader.done)(*std::move(status));
+    } else {
+      store_.waiting_.push_back(std::move(reader));
+    }
+  }
+}
+
+absl::StatusOr<size_t> Store::Growth(const Scope& scope, absl::Span<const Write> writes,
+                                     absl::Span<const std::string_view> releases) {
+  size_t added = 0;
+  for (const Write& write : writes) added += Find(scope, write.name) == nullptr;
+  if (added == 0) return added;
+  size_t count = totals_.tensors + promised_ + added;
   if (count > max_tensors_) {
     const absl::flat_hash_set<std::string_view> distinct(releases.begin(), releases.end());
     for (const std::string_view name : distinct) count -= Find(scope, name) != nullptr;
   }
-  if (count > max_tensors_) {
-    return LimitExceeded("max-tensors",
-                         absl::StrCat("that would make ", count,
-                                      " resident tensors, and the limit is ", max_tensors_));
+  if (count <= max_tensors_) return added;
+  return LimitExceeded(
+      "max-tensors", absl::StrCat("that would make ", count, " resident tensors, and the limit is ",
+                                  max_tensors_));
+}
+
+absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
+                                  absl::Span<const std::string_view> releases, Hold* hold) {
+  Graveyard graveyard;
+  const absl::MutexLock lock(mutex_);
+  if (hold != nullptr) {
+    promised_ -= std::exchange(hold->promised_, 0);
+  } else {
+    TD_RETURN_IF_ERROR(Growth(scope, writes, releases).status());
   }
 
   int released = 0;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/types/span.h"
+#include "kernels/runtime/task.h"
 #include "server/store/resident.h"
 #include "server/store/scope.h"
 
@@ -18,6 +20,8 @@ namespace tensord {
 // The resident tensors. Thread-safe. Names have passed Scope::CheckName, and writers hold the turn
 // of each name that they change (turns.h).
 class Store {
+  struct Entry;
+
  public:
   struct Lookup {
     std::string_view name;
@@ -41,14 +45,42 @@ class Store {
     size_t bytes = 0;
   };
 
+  // Until destroyed, makes new readers of some tensors wait, and keeps those from expiring.
+  class Hold {
+   public:
+    explicit Hold(Store& store) : store_(store) {}
+    Hold(const Hold&) = delete;
+    Hold& operator=(const Hold&) = delete;
+    ~Hold();
+
+    // Holds each of `writes` whose name has that very buffer now, and makes sure that all of
+    // `writes` and `releases` can be committed. At most once.
+    absl::Status Take(const Scope& scope, absl::Span<const Write> writes,
+                      absl::Span<const std::string_view> releases);
+    // Whether `buffer` is held, and nothing can reach it but the store and one reference of the
+    // caller's. From then on it may be overwritten.
+    bool Unshared(const Buffer& buffer) const;
+
+   private:
+    friend class Store;
+
+    Store& store_;
+    std::vector<Entry*> entries_;
+    size_t promised_ = 0;
+  };
+
   explicit Store(size_t max_tensors);
 
-  // Finds all at one instant, and counts that as a use of each.
-  absl::Status Read(const Scope& scope, absl::Span<Lookup> lookups);
+  // Finds all at one instant, and counts that as a use of each. If one is held it waits, and goes
+  // on in `workers`.
+  Task<absl::Status> Read(const Scope& scope, absl::Span<Lookup> lookups, Workers& workers);
+  // The same, but nullopt if it would have to wait.
+  std::optional<absl::Status> TryRead(const Scope& scope, absl::Span<Lookup> lookups);
 
-  // Takes effect at one instant, or not at all. Returns how many of `releases` existed.
+  // Takes effect at one instant, or not at all. Returns how many of `releases` existed. It cannot
+  // fail with a hold that was taken for the same names.
   absl::StatusOr<int> Commit(const Scope& scope, absl::Span<Write> writes,
-                             absl::Span<const std::string_view> releases);
+                             absl::Span<const std::string_view> releases, Hold* hold = nullptr);
 
   // Up to `limit` tensors whose names start with `prefix` and sort after `after`, in order.
   std::vector<Listing> List(const Scope& scope, std::string_view prefix, std::string_view after,
@@ -68,7 +100,14 @@ class Store {
     uint32_t idle_seconds = 0;
     std::atomic<int64_t> last_use = 0;  // Kept up only if idle_seconds is set.
 
+    bool held = false;
+
     bool Expired() const;
+  };
+  struct Reader {
+    const Scope* scope;
+    absl::Span<Lookup> lookups;
+    absl::AnyInvocable<void(absl::Status) &&> done;  // Only posts, so a lock may be held.
   };
   using Space = std::map<std::string, Entry, std::less<>>;
   // Buffers are freed after the lock is released.
@@ -76,6 +115,12 @@ class Store {
 
   Entry* Find(const Scope& scope, std::string_view name) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Status NotFound(const Scope& scope, std::string_view name) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  std::optional<absl::Status> ReadLocked(const Scope& scope, absl::Span<Lookup> lookups)
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // How many tensors a commit adds, if the limit allows that.
+  absl::StatusOr<size_t> Growth(const Scope& scope, absl::Span<const Write> writes,
+                                absl::Span<const std::string_view> releases)
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void Retire(Entry& entry, Graveyard& graveyard) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -85,6 +130,8 @@ class Store {
   uint64_t last_version_ ABSL_GUARDED_BY(mutex_);
   Totals totals_ ABSL_GUARDED_BY(mutex_);
   size_t expiring_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t promised_ ABSL_GUARDED_BY(mutex_) = 0;  // The tensors that holds may add.
+  std::vector<Reader> waiting_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensord

@@ -79,10 +79,9 @@ void ReferenceSet::Run(StepData& data) const {
 Reference RunReference(const Binding& binding, SlotBytes& slots) {
   static const ReferenceSet* const kReferences = [] {
     auto* references = new ReferenceSet;
-    for (const auto add :
-         {AddDenseReferences, AddIndexedReferences, AddCheckReferences, AddContractionReferences,
-          AddMapReferences, AddMovementReferences, AddRandomReferences, AddReductionReferences,
-          AddRowReferences, AddSpatialReferences}) {
+    for (const auto add : {AddDenseReferences, AddCheckReferences, AddContractionReferences,
+                           AddMapReferences, AddMovementReferences, AddRandomReferences,
+                           AddReductionReferences, AddRowReferences, AddSpatialReferences}) {
       add(*references);
     }
     return references;

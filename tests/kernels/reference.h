@@ -69,7 +69,6 @@ class ReferenceSet {
 };
 
 void AddDenseReferences(ReferenceSet& references);
-void AddIndexedReferences(ReferenceSet& references);
 void AddCheckReferences(ReferenceSet& references);
 void AddContractionReferences(ReferenceSet& references);
 void AddMapReferences(ReferenceSet& references);

@@ -52,6 +52,18 @@ TENSORD_DEVICE A Identity(bool is_max) {
   }
 }
 
+// The result, from the sum or the maximum of `rows` rows.
+template <typename A>
+TENSORD_DEVICE A Finished(Reduction reduction, A total, int64_t rows) {
+  using Real = std::conditional_t<kIsFloat<A>, A, double>;
+  if (rows == 0) return 0;
+  if (reduction == Reduction::kMean) return total / static_cast<A>(rows);
+  if (reduction == Reduction::kSqrt) {
+    return ConvertElement<A>(static_cast<Real>(total) / std::sqrt(static_cast<Real>(rows)));
+  }
+  return reduction == Reduction::kMin ? Reversed(total) : total;
+}
+
 TENSORD_DEVICE Range BagIds(const GatherReduceParameters& p, int64_t bag) {
   if (p.offsets.count == 0) return {bag * p.bag_length, (bag + 1) * p.bag_length};
   int64_t ends[2];

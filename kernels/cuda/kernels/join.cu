@@ -24,7 +24,7 @@ TENSORD_DEVICE A Combine(bool is_max, A a, A b) {
 template <typename T>
 TENSORD_DEVICE void JoinBag(const GatherReduceParameters& p, int64_t bag, int64_t first_piece) {
   Exchange<T>& exchange = Shared<Exchange<T>>();
-  const bool is_max = p.reduction == Reduction::kMax;
+  const bool is_max = Compares(p.reduction);
   const int64_t end_piece = (BagIds(p, bag).end - 1) / p.pieces.length + 1;
   uint32_t slices = 1;
   while (slices < kBlock / kJoinColumns && slices * 4 < end_piece - first_piece) slices *= 2;
@@ -61,12 +61,8 @@ TENSORD_DEVICE void JoinBag(const GatherReduceParameters& p, int64_t bag, int64_
         total = Combine(is_max, total, exchange.totals[other]);
         rows += exchange.rows[other];
       }
-      if (rows == 0) {
-        total = 0;
-      } else if (p.reduction == Reduction::kMean) {
-        total /= static_cast<Total<T>>(rows);
-      }
-      Store(As<T>(p.out) + bag * p.width + column, ConvertElement<T>(total));
+      Store(As<T>(p.out) + bag * p.width + column,
+            ConvertElement<T>(Finished(p.reduction, total, rows)));
     }
     __syncthreads();
   }

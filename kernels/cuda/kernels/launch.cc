@@ -43,9 +43,6 @@ const KernelSet& AllKernels() {
     auto* kernels = new KernelSet;
     kernels->Add<Convert, LaunchConvert>(kAnyType);
     kernels->Add<Affine, LaunchAffine>(kNumericTypes);
-    kernels->Add<GatherRows, kLaunch<GatherRows>>(kAnyType);
-    kernels->Add<GatherReduce, kLaunch<GatherReduce>, GatherReduceScratchBytes>(kNumericTypes);
-    kernels->Add<PadSegments, kLaunch<PadSegments>>(kAnyType);
     for (const auto add :
          {AddMapKernels, AddRowKernels, AddCheckKernels, AddReductionKernels, AddContractionKernels,
           AddMovementKernels, AddSpatialKernels, AddRandomKernels}) {

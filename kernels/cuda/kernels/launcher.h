@@ -56,12 +56,6 @@ inline Divisor MakeDivisor(int64_t value) {
   return {value, magic, shift, static_cast<uint32_t>(tile_magic)};
 }
 
-void Launch(const GatherRows& op, const Launcher& launcher);
-void Launch(const GatherReduce& op, const Launcher& launcher);
-void Launch(const PadSegments& op, const Launcher& launcher);
-
-size_t GatherReduceScratchBytes(const GatherReduce& op, const Step& step);
-
 }  // namespace tensord::cuda
 
 #endif  // TENSORD_KERNELS_CUDA_KERNELS_LAUNCHER_H_

@@ -116,7 +116,10 @@ struct Pieces {
 };
 
 struct GatherReduceParameters {
-  Lookup lookup;
+  Lookup lookup;      // Without `ids.data`, the ids are 0, 1, 2 and so on.
+  int64_t row_bytes;  // Of the table.
+  int bits;
+  bool padding_counts;
   Indices offsets;  // None if every bag has `bag_length` ids.
   int64_t bag_length;
   int64_t bags;

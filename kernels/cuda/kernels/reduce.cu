@@ -1,11 +1,16 @@
 // GatherReduce's first kernel: reduces the short bags, and the pieces of the long ones.
 #include "kernels/cuda/kernels/bags.cuh"
+#include "kernels/graph/primitives/quantized_rows.h"
 
 namespace tensord::cuda {
 namespace {
 
-// Only the small floats have instances of their own for the first three. kAny asks the parameters.
-enum class Mode : uint8_t { kSum, kWeightedSum, kMax, kAny };
+// Only the small floats have instances of their own for the first three; kMax serves a minimum too.
+// The others ask the parameters.
+enum class Mode : uint8_t { kSum, kWeightedSum, kMax, kAny, kQuantized };
+
+// In place of where a row lies.
+constexpr int64_t kNoRow = -1, kZeroRow = -2;
 
 constexpr uint32_t kWholeWarp = ~0U;
 
@@ -15,10 +20,44 @@ struct Partial {
   int rows;  // How many were not padding. A plain sum does not count them, and has 1.
 };
 
+// The elements of one pack of a quantised row.
+template <int kLanes>
+TENSORD_DEVICE Pack<float, kLanes> Dequantize(int bits, uint32_t codes, RowScaling row) {
+  Pack<float, kLanes> values;
+  TENSORD_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    const auto code = static_cast<float>(codes >> i * bits & ((1U << bits) - 1));
+    values.lanes[i] = std::fma(code, row.scale, row.bias);
+  }
+  return values;
+}
+
+template <int kLanes>
+TENSORD_DEVICE uint32_t LoadCodes(int bits, const std::byte* row, int64_t pack) {
+  if constexpr (kLanes == 4) {
+    return bits == 8 ? LoadReadOnly(As<uint32_t>(row) + pack)
+                     : LoadReadOnly(As<uint16_t>(row) + pack);
+  } else {
+    return bits == 8 ? LoadReadOnly(As<uint8_t>(row) + pack)
+                     : LoadReadOnly(As<uint8_t>(row) + (pack >> 1)) >> (pack & 1) * 4;
+  }
+}
+
+TENSORD_DEVICE RowScaling LoadScaling(const GatherReduceParameters& p, int64_t id) {
+  const int bytes = TrailerBytes(p.bits);
+  const auto* from = As<uint8_t>(p.lookup.table) + (id + 1) * p.row_bytes - bytes;
+  uint64_t trailer = 0;
+  TENSORD_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    if (i < bytes) trailer |= uint64_t{LoadReadOnly(from + i)} << 8 * i;
+  }
+  return UnpackTrailer(p.bits, trailer);
+}
+
 // Adds a batch of rows. One whose place is negative is zeros, with a weight of zero.
 template <typename T, int kLanes, typename W, typename A = Accumulator<T>>
-TENSORD_DEVICE void Accumulate(bool is_max, bool weighted, const W (&rows)[kRowsInFlight],
-                               const A (&weights)[kRowsInFlight],
+TENSORD_DEVICE void Accumulate(bool is_max, bool reversed, bool weighted,
+                               const W (&rows)[kRowsInFlight], const A (&weights)[kRowsInFlight],
                                const int64_t (&places)[kRowsInFlight],
                                Partial<T, kLanes>& partial) {
   TENSORD_UNROLL
@@ -29,7 +68,7 @@ TENSORD_DEVICE void Accumulate(bool is_max, bool weighted, const W (&rows)[kRows
     for (int n = 0; n < kRowsInFlight; ++n) {
       const auto x = ConvertElement<A>(BitCast<Pack<T, kLanes>>(rows[n]).lanes[i]);
       if (is_max) {
-        if (places[n] >= 0) batch = Greatest(batch, x);
+        if (places[n] != kNoRow) batch = Greatest(batch, reversed ? Reversed(x) : x);
       } else if (weighted) {
         batch = MultiplyAdd(x, weights[n], batch);
       } else {
@@ -47,8 +86,11 @@ TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Ra
                                              int64_t pack) {
   using A = Accumulator<T>;
   using W = Word<kLanes * sizeof(T)>;
-  const bool is_max = kMode == Mode::kAny ? p.reduction == Reduction::kMax : kMode == Mode::kMax;
-  const bool weighted = kMode == Mode::kAny ? p.weights != nullptr : kMode == Mode::kWeightedSum;
+  constexpr bool kQuantized = kMode == Mode::kQuantized;
+  constexpr bool kAsks = kMode == Mode::kAny || kQuantized;
+  const bool is_max = kAsks ? Compares(p.reduction) : kMode == Mode::kMax;
+  const bool weighted = kAsks ? p.weights != nullptr : kMode == Mode::kWeightedSum;
+  const bool has_ids = p.lookup.ids.data != nullptr;
   const int group = 1 << p.group_shift;
   const int member = static_cast<int>(threadIdx.x) & (group - 1);
   const auto count = static_cast<int>(ids.end - ids.begin);
@@ -62,26 +104,32 @@ TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Ra
   Partial<T, kLanes> partial = {};
   TENSORD_UNROLL
   for (int i = 0; i < kLanes; ++i) partial.lanes[i] = Identity<A>(is_max);
-  const W* column = Computed(As<W>(p.lookup.table) + Least(pack, p.packs - 1));
+  [[maybe_unused]] const W* column =
+      Computed(As<W>(p.lookup.table) + (kQuantized ? 0 : Least(pack, p.packs - 1)));
   PendingIndex next;
-  if (member < count) next.Request(p.lookup.ids, ids.begin + member);
+  if (has_ids && member < count) next.Request(p.lookup.ids, ids.begin + member);
   TENSORD_NO_UNROLL
   for (int done = 0; done < longest; done += group) {
     const int64_t position = ids.begin + done + member;
-    int64_t own_row = -1;  // In packs.
+    int64_t own_row = kNoRow;  // In packs, or if quantised in bytes.
+    [[maybe_unused]] RowScaling own_scaling;
     A own_weight = 0;
     if (done + member < count) {
-      const int64_t id = next.Get(p.lookup.ids);
+      const int64_t id = has_ids ? next.Get(p.lookup.ids) : position;
       if (Chooses(p.lookup, id)) {
-        own_row = id * p.packs;
+        own_row = id * (kQuantized ? p.row_bytes : p.packs);
+        if constexpr (kQuantized) own_scaling = LoadScaling(p, id);
         ++partial.rows;
         if (weighted) own_weight = ConvertElement<A>(LoadReadOnly(As<T>(p.weights) + position));
       } else if (!p.lookup.padding.Matches(id)) {
         Raise(p.guard, true, position);
+      } else if (p.padding_counts) {
+        own_row = kZeroRow;
+        ++partial.rows;
       }
     }
     // The next ids travel while these rows do.
-    if (done + group + member < count) next.Request(p.lookup.ids, position + group);
+    if (has_ids && done + group + member < count) next.Request(p.lookup.ids, position + group);
 
     const int members = longest - done < group ? longest - done : group;
     TENSORD_NO_UNROLL
@@ -92,9 +140,24 @@ TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Ra
         places[n] = __shfl_sync(kWholeWarp, own_row, first + n, group);
       }
       W rows[kRowsInFlight] = {};
-      TENSORD_UNROLL
-      for (int n = 0; n < kRowsInFlight; ++n) {
-        if (places[n] >= 0) rows[n] = LoadReadOnly(column + places[n]);
+      if constexpr (kQuantized) {
+        uint32_t codes[kRowsInFlight] = {};
+        TENSORD_UNROLL
+        for (int n = 0; n < kRowsInFlight; ++n) {
+          if (places[n] < 0) continue;
+          codes[n] =
+              LoadCodes<kLanes>(p.bits, p.lookup.table + places[n], Least(pack, p.packs - 1));
+        }
+        TENSORD_UNROLL
+        for (int n = 0; n < kRowsInFlight; ++n) {
+          const auto both = __shfl_sync(kWholeWarp, PackTrailer(8, own_scaling), first + n, group);
+          rows[n] = BitCast<W>(Dequantize<kLanes>(p.bits, codes[n], UnpackTrailer(8, both)));
+        }
+      } else {
+        TENSORD_UNROLL
+        for (int n = 0; n < kRowsInFlight; ++n) {
+          if (places[n] >= 0) rows[n] = LoadReadOnly(column + places[n]);
+        }
       }
       A weights[kRowsInFlight] = {};
       if (weighted) {
@@ -103,10 +166,10 @@ TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Ra
           weights[n] = __shfl_sync(kWholeWarp, own_weight, first + n, group);
         }
       }
-      Accumulate(is_max, weighted, rows, weights, places, partial);
+      Accumulate(is_max, p.reduction == Reduction::kMin, weighted, rows, weights, places, partial);
     }
   }
-  if (is_max || p.reduction == Reduction::kMean) {
+  if (p.reduction != Reduction::kSum) {
     TENSORD_NO_UNROLL
     for (int flip = 1; flip < group; flip *= 2) {
       partial.rows += __shfl_xor_sync(kWholeWarp, partial.rows, flip);
@@ -145,17 +208,12 @@ TENSORD_DEVICE Range PieceIds(const GatherReduceParameters& p, int64_t piece, bo
 }
 
 template <typename T, int kLanes>
-TENSORD_DEVICE void StoreBag(const GatherReduceParameters& p, bool is_mean, int64_t at,
-                             Partial<T, kLanes> partial) {
-  using A = Accumulator<T>;
-  if (is_mean && partial.rows > 1) {
-    TENSORD_UNROLL
-    for (int i = 0; i < kLanes; ++i) partial.lanes[i] /= static_cast<A>(partial.rows);
-  }
+TENSORD_DEVICE void StoreBag(const GatherReduceParameters& p, Reduction reduction, int64_t at,
+                             const Partial<T, kLanes>& partial) {
   Pack<T, kLanes> y;
   TENSORD_UNROLL
   for (int i = 0; i < kLanes; ++i) {
-    y.lanes[i] = ConvertElement<T>(partial.rows == 0 ? A{0} : partial.lanes[i]);
+    y.lanes[i] = ConvertElement<T>(Finished(reduction, partial.lanes[i], partial.rows));
   }
   StoreStreaming(As<Pack<T, kLanes>>(p.out) + at, y);
 }
@@ -185,8 +243,10 @@ __global__ void __launch_bounds__(kReduceBlock, 1)
     const Partial<T, kLanes> partial = ReduceRows<T, kLanes, kMode>(p, ids, pack);
     if (!stores || pack >= p.packs) continue;
     if (bag >= 0) {
-      constexpr bool kMayBeMean = kMode == Mode::kSum || kMode == Mode::kAny;
-      StoreBag(p, kMayBeMean && p.reduction == Reduction::kMean, bag * p.packs + pack, partial);
+      // Tells the compiler what an instance cannot be asked for.
+      Reduction reduction = kMode == Mode::kWeightedSum ? Reduction::kSum : p.reduction;
+      if (kMode == Mode::kMax && reduction != Reduction::kMin) reduction = Reduction::kMax;
+      StoreBag(p, reduction, bag * p.packs + pack, partial);
       continue;
     }
     if (pack == 0) Store(p.pieces.rows + item, int64_t{partial.rows});
@@ -208,7 +268,7 @@ template <typename T, int kLanes>
 const void* Instance(const GatherReduce& op) {
   if constexpr (!kIsTuned<T>) {
     return Entry<Reduce<T, kLanes, Mode::kAny>>();
-  } else if (op.reduction == Reduction::kMax) {
+  } else if (Compares(op.reduction)) {
     return Entry<Reduce<T, kLanes, Mode::kMax>>();
   } else {
     return op.has_weights ? Entry<Reduce<T, kLanes, Mode::kWeightedSum>>()
@@ -226,6 +286,10 @@ int GatherReduceLanes(DType dtype, size_t word_bytes) {
 }
 
 const void* GatherReduceKernel(DType dtype, int lanes, const GatherReduce& op) {
+  if (op.bits != 0) {
+    return lanes == 1 ? Entry<Reduce<float, 1, Mode::kQuantized>>()
+                      : Entry<Reduce<float, 4, Mode::kQuantized>>();
+  }
   return VisitDType(dtype, [&]<typename T>(T) -> const void* {
     if constexpr (std::is_same_v<T, bool>) {
       return nullptr;

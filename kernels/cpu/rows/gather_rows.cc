@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include "kernels/cpu/first_kernels.h"
 #include "kernels/cpu/indices.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/cpu/rows/row_kernels.h"
 
 namespace tensord::cpu {
 namespace {
@@ -47,7 +47,7 @@ void WriteRows(
 
 }  // namespace
 
-std::optional<Fault> Run(const Context& context, const Step& step, const GatherRows& op) {
+std::optional<Fault> RunGatherRows(const Context& context, const Step& step, const GatherRows& op) {
   if (step.outputs[0].size() == 0) return CheckIds(context, step, op.padding);
   const Lookup lookup = LookupOf(context, step, op.padding);
   std::atomic<bool> bad_id = false;
@@ -65,7 +65,8 @@ std::optional<Fault> Run(const Context& context, const Step& step, const GatherR
   return bad_id ? CheckIds(context, step, op.padding) : std::nullopt;
 }
 
-std::optional<Fault> Run(const Context& context, const Step& step, const PadSegments& /*op*/) {
+std::optional<Fault> RunPadSegments(const Context& context, const Step& step,
+                                    const PadSegments& /*op*/) {
   if (auto fault = FirstBadOffset(context, step, PadSegments::kOffsets, false)) return fault;
   const View& x = step.inputs[PadSegments::kValues];
   const View& y = step.outputs[0];

@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "kernels/cpu/loops.h"
+#include "kernels/graph/primitives/rows.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/bag_loops.cc"
+#define HWY_TARGET_INCLUDE "kernels/cpu/rows/bag_loops.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // After foreach_target.h, which includes this file again for each target.
 #include "hwy/highway.h"
@@ -21,8 +22,10 @@ constexpr int64_t kAhead = 24;
 
 enum class Kind : uint8_t { kPlainSum, kSum, kMax };
 
+// For kMax, `weight` holds the bits to flip.
 template <Kind kKind, class V>
 HWY_INLINE V Combine(V total, V row, V weight) {
+  if constexpr (kKind == Kind::kMax) row = hn::Xor(row, weight);
   if constexpr (kKind == Kind::kPlainSum) {
     return hn::Add(total, row);
   } else if constexpr (kKind == Kind::kSum) {
@@ -51,7 +54,7 @@ HWY_INLINE int64_t ReduceColumns(D d, Accumulator<T>* to, const BagColumns& bag,
   for (auto& total : totals) {
     total = hn::Set(d, kKind == Kind::kMax ? kLowestAccumulator<Sum> : Sum{0});
   }
-  auto weight = hn::Set(d, Sum{1});
+  auto weight = hn::Set(d, kKind != Kind::kMax ? Sum{1} : bag.reversed ? Reversed(Sum{0}) : Sum{0});
   int64_t rows = end - begin;
   for (int64_t i = begin; i < end; ++i) {
     const int64_t id = lookup.ids[i];

@@ -1,16 +1,18 @@
-// GatherReduce. A bag is reduced in blocks, whose results are joined in 64 bits; a huge bag is also
-// cut into chunks for the threads. Only the operands' sizes decide the cuts, and so the rounding.
+// GatherReduce and SegmentReduce. A bag is reduced in blocks, whose results are joined in 64 bits;
+// a huge bag is also cut into chunks for the threads. Only the operands' sizes decide the cuts, and
+// so the rounding.
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
 #include "kernels/cpu/converter.h"
-#include "kernels/cpu/first_kernels.h"
 #include "kernels/cpu/indices.h"
-#include "kernels/cpu/loops.h"
+#include "kernels/cpu/rows/row_kernels.h"
+#include "kernels/cpu/rows/row_loops.h"
 
 namespace tensord::cpu {
 namespace {
@@ -23,32 +25,52 @@ constexpr int64_t kTileColumns = 1024;
 constexpr int64_t kMostChunksInPiece = 8;
 constexpr int64_t kChunksAtOnce = 64;
 
+// The operands. Without `lookup.ids.data`, the ids are 0, 1, 2 and so on.
+struct Bags {
+  Lookup lookup;
+  Indices offsets;  // Empty if all bags are equally long.
+  const void* weights = nullptr;
+};
+
 BagLoop ChooseLoop(const GatherReduce& op, DType dtype, Indices ids) {
+  const bool compares = Compares(op.reduction);
+  if (op.bits != 0) return BestRowLoops().quantized_bag[op.bits == 4][compares];
+  if (dtype == DType::kFloat32 && ids.data == nullptr) return BestRowLoops().adjacent_bag[compares];
   const BagLoops& loops = BestBagLoops();
-  if (op.reduction == Reduction::kMax) return loops.max[static_cast<size_t>(dtype)];
+  if (compares) return loops.max[static_cast<size_t>(dtype)];
   if (dtype == DType::kFloat32 && ids.wide && !op.has_weights) return loops.plain_sum;
   return loops.sum[static_cast<size_t>(dtype)];
+}
+
+// The ids of a block of rows that follow one another, and of those to fetch ahead.
+Indices CountingIds() {
+  static constexpr auto kIds = [] {
+    std::array<int32_t, 2 * kBlockIds> ids{};
+    std::iota(ids.begin(), ids.end(), 0);
+    return ids;
+  }();
+  return {.data = kIds.data(), .count = std::ssize(kIds)};
 }
 
 // Sum is an Accumulator.
 template <typename Sum>
 class Reducer {
  public:
-  Reducer(const Context& context, const Step& step, const GatherReduce& op)
+  Reducer(const Context& context, const GatherReduce& op, const Bags& bags, const View& y)
       : context_(context),
-        reduction_(op.reduction),
-        dtype_(step.outputs[0].dtype),
-        bags_(step.outputs[0].shape[0]),
-        width_(step.outputs[0].shape[1]),
-        y_(context.data(step.outputs[0])),
-        lookup_(LookupOf(context, step, op.padding)),
-        offsets_(op.has_offsets ? IndicesOf(context, step.inputs[GatherReduce::kOffsets])
-                                : Indices()),
+        op_(op),
+        dtype_(y.dtype),
+        bags_(y.shape[0]),
+        width_(y.shape[1]),
+        y_(context.data(y)),
+        lookup_(bags.lookup),
+        offsets_(bags.offsets),
         ids_per_bag_(lookup_.ids.count / bags_),
-        weights_(op.has_weights ? context.data(step.inputs[op.weights_input()]) : nullptr),
+        weights_(bags.weights),
         loop_(ChooseLoop(op, dtype_, lookup_.ids)),
-        grain_(context.ItemsPerPiece(
-            std::max(kLineBytes, std::min(width_, kTileColumns) * ElementBytes(dtype_)))),
+        grain_(
+            context.ItemsPerPiece(std::max(lookup_.ids.data != nullptr ? kLineBytes : 8,
+                                           std::min(width_, kTileColumns) * ElementBytes(dtype_)))),
         chunk_ids_(DivideUp(grain_, kBlockIds) * kBlockIds),
         from_sum_(dtype_, kSumType) {}
 
@@ -90,7 +112,7 @@ class Reducer {
   using Total = std::conditional_t<std::is_floating_point_v<Sum>, double, Sum>;
   static constexpr DType kSumType = kAllDTypes[DTypeIndex<Sum>()];
 
-  bool is_max() const { return reduction_ == Reduction::kMax; }
+  bool is_max() const { return Compares(op_.reduction); }
 
   int64_t Start(int64_t bag) const {
     return offsets_.count != 0 ? offsets_[bag] : bag * ids_per_bag_;
@@ -113,17 +135,28 @@ class Reducer {
   }
 
   BagColumns ColumnsAt(int64_t column) const {
-    BagColumns columns = {
-        .lookup = lookup_, .columns = std::min(kTileColumns, width_ - column), .weights = weights_};
-    columns.lookup.table += column * ElementBytes(dtype_);
+    const int64_t skipped =
+        op_.bits != 0 ? CodeBytes(op_.bits, column) : column * ElementBytes(dtype_);
+    BagColumns columns = {.lookup = lookup_,
+                          .columns = std::min(kTileColumns, width_ - column),
+                          .weights = weights_,
+                          .reversed = op_.reduction == Reduction::kMin,
+                          .trailer = CodeBytes(op_.bits, width_) - skipped};
+    columns.lookup.table += skipped;
     return columns;
   }
 
   std::byte* Output(int64_t bag, int64_t column) const {
-    return y_ + bag * lookup_.row_bytes + column * ElementBytes(dtype_);
+    return y_ + (bag * width_ + column) * ElementBytes(dtype_);
   }
 
   int64_t Reduce(Sum* sums, const BagColumns& columns, int64_t begin, int64_t end) const {
+    if (lookup_.ids.data == nullptr && dtype_ != DType::kFloat32) {
+      BagColumns block = columns;
+      block.lookup.table = columns.lookup.Row(begin);
+      block.lookup.ids = CountingIds();
+      return loop_(sums, block, 0, end - begin);
+    }
     const int64_t rows = loop_(sums, columns, begin, end);
     if (rows >= 0) return rows;
     bad_id_ = true;
@@ -135,14 +168,14 @@ class Reducer {
     alignas(kLineBytes) std::array<Sum, kTileColumns> scratch;
     std::byte* y = Output(bag, column);
     Sum* sums = dtype_ == kSumType ? reinterpret_cast<Sum*>(y) : scratch.data();
-    Finish(sums, columns.columns, Reduce(sums, columns, Start(bag), Start(bag + 1)));
+    Finish(bag, sums, columns.columns, Reduce(sums, columns, Start(bag), Start(bag + 1)));
     if (dtype_ != kSumType) from_sum_(y, sums, columns.columns);
   }
 
   void ReduceLongBag(const BagColumns& columns, int64_t bag, int64_t column) const {
     std::array<Total, kTileColumns> totals;
     const int64_t rows = ReduceBlocks(totals.data(), columns, Start(bag), Start(bag + 1));
-    Store(Output(bag, column), totals.data(), columns.columns, rows);
+    Store(bag, column, totals.data(), columns.columns, rows);
   }
 
   void ReduceHugeBag(const BagColumns& columns, int64_t bag, int64_t column) const {
@@ -165,7 +198,7 @@ class Reducer {
         rows += partial_rows[i];
       }
     }
-    Store(Output(bag, column), totals.data(), count, rows);
+    Store(bag, column, totals.data(), count, rows);
   }
 
   Total Identity() const { return is_max() ? kLowestAccumulator<Total> : Total{0}; }
@@ -198,12 +231,30 @@ class Reducer {
     }
   }
 
-  // Turns the sum or the maximum of `rows` rows into the result.
+  // Turns the sum or the maximum of those `rows` of a bag that are not padding into the result.
   template <typename Value>
-  void Finish(Value* values, int64_t count, int64_t rows) const {
-    if (rows == 0 && is_max()) std::fill_n(values, count, Value{0});
-    if (rows <= 1 || reduction_ != Reduction::kMean) return;
-    if constexpr (std::is_floating_point_v<Value>) {
+  void Finish(int64_t bag, Value* values, int64_t count, int64_t rows) const {
+    if (op_.reduction == Reduction::kSum) return;
+    const int64_t counted = op_.padding_counts ? Start(bag + 1) - Start(bag) : rows;
+    if (!is_max()) return Divide(values, count, counted);
+    const bool reversed = op_.reduction == Reduction::kMin;
+    const Value zero = reversed ? Reversed(Value{0}) : Value{0};
+    if (rows == 0 || counted > rows) {
+      for (int64_t i = 0; i < count; ++i) values[i] = values[i] < zero ? zero : values[i];
+    }
+    for (int64_t i = 0; reversed && i < count; ++i) values[i] = Reversed(values[i]);
+  }
+
+  template <typename Value>
+  void Divide(Value* values, int64_t count, int64_t rows) const {
+    if (rows <= 1) return;
+    if (op_.reduction == Reduction::kSqrt) {
+      using Real = std::conditional_t<std::is_floating_point_v<Value>, Value, double>;
+      const Real root = std::sqrt(static_cast<Real>(rows));
+      for (int64_t i = 0; i < count; ++i) {
+        values[i] = ConvertElement<Value>(static_cast<Real>(values[i]) / root);
+      }
+    } else if constexpr (std::is_floating_point_v<Value>) {
       const MathLoops& loops = BestMathLoops();
       (sizeof(Value) == 4 ? loops.float32 : loops.float64).divide(values, count, rows);
     } else {
@@ -211,13 +262,13 @@ class Reducer {
     }
   }
 
-  void Store(std::byte* y, Total* totals, int64_t count, int64_t rows) const {
-    Finish(totals, count, rows);
-    Converter(dtype_, kAllDTypes[DTypeIndex<Total>()])(y, totals, count);
+  void Store(int64_t bag, int64_t column, Total* totals, int64_t count, int64_t rows) const {
+    Finish(bag, totals, count, rows);
+    Converter(dtype_, kAllDTypes[DTypeIndex<Total>()])(Output(bag, column), totals, count);
   }
 
   const Context& context_;
-  const Reduction reduction_;
+  const GatherReduce op_;
   const DType dtype_;
   const int64_t bags_;
   const int64_t width_;
@@ -233,18 +284,38 @@ class Reducer {
   mutable std::atomic<bool> bad_id_ = false;
 };
 
+// Returns false if an id was bad.
+bool Reduce(const Context& context, const GatherReduce& op, const Bags& bags, const View& y) {
+  return VisitDType(
+      y.dtype, [&]<typename T>(T) { return Reducer<Accumulator<T>>(context, op, bags, y).Run(); });
+}
+
 }  // namespace
 
-std::optional<Fault> Run(const Context& context, const Step& step, const GatherReduce& op) {
+std::optional<Fault> RunGatherReduce(const Context& context, const Step& step,
+                                     const GatherReduce& op) {
+  Bags bags;
   if (op.has_offsets) {
     if (auto fault = FirstBadOffset(context, step, GatherReduce::kOffsets, true)) return fault;
+    bags.offsets = IndicesOf(context, step.inputs[GatherReduce::kOffsets]);
   }
   if (context.stopped()) return std::nullopt;
-  const View& y = step.outputs[0];
-  const bool ids_are_good = y.size() != 0 && VisitDType(y.dtype, [&]<typename T>(T) {
-                              return Reducer<Accumulator<T>>(context, step, op).Run();
-                            });
-  return ids_are_good ? std::nullopt : CheckIds(context, step, op.padding);
+  if (step.outputs[0].size() != 0) {
+    bags.lookup = LookupOf(context, step, op.padding);
+    if (op.has_weights) bags.weights = context.data(step.inputs[op.weights_input()]);
+    if (Reduce(context, op, bags, step.outputs[0])) return std::nullopt;
+  }
+  return CheckIds(context, step, op.padding);
+}
+
+void RunSegmentReduce(const Context& context, const Step& step, const SegmentReduce& op) {
+  const View& x = step.inputs[SegmentReduce::kValues];
+  const Bags bags = {.lookup = {.table = context.data(x),
+                                .rows = x.shape[0],
+                                .row_bytes = x.shape[1] * ElementBytes(x.dtype),
+                                .ids = {.count = x.shape[0]}},
+                     .offsets = IndicesOf(context, step.inputs[SegmentReduce::kOffsets])};
+  Reduce(context, {.reduction = op.reduction}, bags, step.outputs[0]);
 }
 
 }  // namespace tensord::cpu

@@ -1,0 +1,128 @@
+#include "server/schedule/in_place.h"
+
+#include <algorithm>
+
+#include "kernels/runtime/execution.h"
+
+namespace tensord {
+namespace {
+
+// A smaller table is copied in less time than its readers could be waited for.
+constexpr size_t kSmallestTable = size_t{256} << 10;
+// Readers are held back for about as long as a copy would take, within a limit.
+constexpr double kCopyBytesPerSecond = 2e9;
+constexpr absl::Duration kBriefWait = absl::Milliseconds(100);
+// When there is no room for a copy, the only other way out is to fail.
+constexpr absl::Duration kLongWait = absl::Seconds(2);
+
+}  // namespace
+
+bool InPlaceUpdate::Find(const Plan& plan, const Binding& last, const RunInputs& inputs) {
+  const std::vector<int>& values = plan.segments.back().inputs;
+  std::vector<int> outputs;
+  for (int i = 0; i < std::min(std::ssize(spec_.store_as), std::ssize(last.outputs)); ++i) {
+    const int slot = last.slots[last.outputs[i].slot].reuses_input;
+    const Store::Lookup* ref = slot >= 0 ? inputs.RefAt(values[slot]) : nullptr;
+    if (ref == nullptr || ref->name != spec_.store_as[i]) continue;
+    const Tensor& table = ref->found->tensor();
+    if (table.bytes() < kSmallestTable) continue;
+    if (outputs.empty()) home_ = table.buffer->device();
+    if (table.buffer->device() == home_) outputs.push_back(i);
+  }
+  split_ = SplitOffWrites(last, outputs);
+  return found();
+}
+
+void InPlaceUpdate::TakeOperands(Tensors& outputs) {
+  const auto count = split_->in_place->num_inputs - std::ssize(split_->tables);
+  operands_.assign(outputs.end() - count, outputs.end());
+  outputs.erase(outputs.end() - count, outputs.end());
+}
+
+Store::Write& InPlaceUpdate::WriteOf(int output) const {
+  return *std::ranges::find(writes_, spec_.store_as[output], &Store::Write::name);
+}
+
+Task<absl::Status> InPlaceUpdate::WriteAndCommit(absl::Span<Store::Write> writes,
+                                                 const ExecutionContext& context) {
+  writes_ = writes;
+  const absl::Duration copy_time =
+      absl::Seconds(static_cast<double>(split_->table_bytes) / kCopyBytesPerSecond);
+  TD_CO_ASSIGN_OR_RETURN(bool written,
+                         co_await Overwrite(std::min(copy_time, kBriefWait), context));
+  if (written) co_return absl::OkStatus();
+  absl::Status status = co_await Copy(context);
+  if (IsDeviceFull(status) && parts_.store.DropReplicas(home_)) status = co_await Copy(context);
+  if (status.ok()) co_return parts_.store.Commit(scope_, writes_, spec_.release).status();
+  if (!absl::IsResourceExhausted(status) && !absl::IsUnavailable(status)) co_return status;
+  TD_CO_ASSIGN_OR_RETURN(written, co_await Overwrite(kLongWait, context));
+  if (written) co_return absl::OkStatus();
+  co_return Within(absl::StrCat(Quote(spec_.store_as[split_->tables[0]]),
+                                " must be copied to be updated, since a slow reader or another "
+                                "name shares its memory"),
+                   status);
+}
+
+Task<absl::StatusOr<bool>> InPlaceUpdate::Overwrite(absl::Duration patience,
+                                                    const ExecutionContext& context) {
+  std::optional<Store::Hold> hold(parts_.store);
+  TD_CO_RETURN_IF_ERROR(hold->Take(scope_, writes_, spec_.release));
+  const auto unshared = [&] {
+    return std::ranges::all_of(
+        split_->tables, [&](int output) { return hold->Unshared(*WriteOf(output).tensor.buffer); });
+  };
+  bool alone = unshared();
+  const bool waits = !alone;
+  if (waits) {
+    const absl::Time start = absl::Now();
+    const auto over = [&] { return (alone = unshared()) || context.cancellation.stopped(); };
+    const auto watch = [&](auto done) { watcher_.Await(over, patience, std::move(done)); };
+    co_await Await<bool>(watch);
+    context.timing.queue += absl::Now() - start;
+  }
+
+  absl::Status status = context.cancellation.status();
+  if (status.ok() && alone) {
+    const Cancellation never;
+    const ExecutionContext unstoppable{.plans = context.plans,
+                                       .device = context.device,
+                                       .on_host = context.on_host,
+                                       .cancellation = never,
+                                       .reservation = context.reservation,
+                                       .timing = context.timing,
+                                       .explanation = context.explanation};
+    for (const int output : split_->tables) WriteOf(output).tensor.buffer->set_writable(true);
+    // If this fails, it is for lack of memory, which a device finds before it writes.
+    status = co_await Scatter(split_->in_place, unstoppable);
+    for (const int output : split_->tables) WriteOf(output).tensor.buffer->set_writable(false);
+    if (status.ok()) status = parts_.store.Commit(scope_, writes_, spec_.release, &*hold).status();
+  }
+  hold.reset();
+  // Only now, so that the readers do not wait for a turn in the pool as well.
+  if (waits) co_await MoveTo(parts_.workers);
+  TD_CO_RETURN_IF_ERROR(status);
+  co_return alone;
+}
+
+Task<absl::Status> InPlaceUpdate::Copy(const ExecutionContext& context) {
+  TD_CO_RETURN_IF_ERROR(co_await Scatter(split_->copying, context));
+  co_return context.cancellation.status();
+}
+
+Task<absl::Status> InPlaceUpdate::Scatter(std::shared_ptr<const Binding> binding,
+                                          const ExecutionContext& context) {
+  Job job{.binding = std::move(binding)};
+  for (const int output : split_->tables) job.inputs.push_back(WriteOf(output).tensor);
+  job.inputs.insert(job.inputs.end(), operands_.begin(), operands_.end());
+  job.to_host.assign(split_->tables.size(), false);
+  Execution execution(context);
+  TD_CO_ASSIGN_OR_RETURN(Tensors tables, co_await execution.RunJob(std::move(job)));
+  // For a table that was overwritten this has nothing to do, and so cannot fail.
+  for (const Tensor& table : tables) {
+    TD_CO_RETURN_IF_ERROR(parts_.admission.MakeResident(*table.buffer));
+  }
+  for (size_t i = 0; i < tables.size(); ++i) WriteOf(split_->tables[i]).tensor = tables[i];
+  co_return absl::OkStatus();
+}
+
+}  // namespace tensord
