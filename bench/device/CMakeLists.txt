@@ -1,5 +1,6 @@
-add_library(tensord_device_check_main OBJECT main.cc measurements.cc)
-target_link_libraries(tensord_device_check_main PUBLIC tensord_device_checks tensord_cpu)
+add_library(tensord_device_check_main OBJECT library_checks.cc main.cc measurements.cc)
+target_link_libraries(tensord_device_check_main
+  PUBLIC tensord_device_checks tensord_cpu absl::log_sink_registry)
 
 if(TENSORD_HAVE_CUDA)
   add_executable(tensord-gpu-device-check)

@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "bench/device/library_checks.h"
 #include "bench/device/measurements.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/device.h"
@@ -18,11 +19,15 @@ namespace {
 constexpr std::string_view kUsage = R"(usage: tensord-gpu-device-check [FLAGS]
 
   --quick          small sizes: tries the code, and its figures mean nothing
-  --only PART      checks, transfers, overlap or latency
+  --only PART      checks, transfers, overlap or latency; or nvrtc, cublaslt or cudnn, which run
+                   only if they are named
   --threads N      CPU threads for staging (default: all)
   --chunk-kib N    the size of a staging chunk
   --chunks N       how many there are
 )";
+
+constexpr std::string_view kParts[] = {"checks", "transfers", "overlap", "latency",
+                                       "nvrtc",  "cublaslt",  "cudnn"};
 
 struct Flags {
   Setup setup;
@@ -41,8 +46,7 @@ bool Parse(absl::Span<char* const> words, Flags& flags) {
     const std::string_view value = words[i];
     int number = 0;
     const bool counts = absl::SimpleAtoi(value, &number) && number > 0 && number <= 65536;
-    if (flag == "--only" &&
-        (value == "checks" || value == "transfers" || value == "overlap" || value == "latency")) {
+    if (flag == "--only" && std::ranges::count(kParts, value) != 0) {
       flags.only = value;
     } else if (flag == "--threads" && counts) {
       flags.threads = number;
@@ -119,6 +123,11 @@ int Main(Flags flags) {
   run("transfers", MeasureTransfers);
   run("overlap", MeasureOverlap);
   run("latency", MeasureLatency);
+  if (!flags.only.empty()) {
+    run("nvrtc", CheckNvrtc);
+    run("cublaslt", CheckCublasLt);
+    run("cudnn", CheckCudnn);
+  }
   return passed ? 0 : 1;
 }
 

@@ -4,10 +4,12 @@
 #include <atomic>
 
 #include "kernels/cuda/backend.h"
+#include "kernels/cuda/codegen/generated_kernels.h"
 #include "kernels/cuda/completions.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/gpu_memory.h"
 #include "kernels/cuda/graph_cache.h"
+#include "kernels/cuda/libraries/libraries.h"
 #include "kernels/cuda/pinned_memory.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/tuning.h"
@@ -25,6 +27,8 @@ struct Context {
         memory(gpu, completions, owner),
         pinned(gpu, tuning.pinned_bytes),
         staging(gpu, workers, tuning),
+        generated(gpu, tuning),
+        libraries(gpu, memory, staging),
         graphs(gpu),
         completions(gpu) {}
 
@@ -35,6 +39,8 @@ struct Context {
   GpuMemory memory;
   PinnedMemory pinned;
   Staging staging;
+  GeneratedKernels generated;
+  Libraries libraries;
   GraphCache graphs;
 
   std::atomic<uint64_t> uploaded_bytes = 0;

@@ -57,9 +57,10 @@ class Gpu {
   const GpuInfo& info() const { return info_; }
   Stream stream(Lane lane) const { return streams_[lane]; }
 
+  void MakeCurrent() const { runtime_.SetDevice(ordinal_); }
   // The runtime, with this GPU current on the calling thread. Not to be kept.
   Runtime& runtime() const {
-    runtime_.SetDevice(ordinal_);
+    MakeCurrent();
     return runtime_;
   }
 

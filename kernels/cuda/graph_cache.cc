@@ -42,7 +42,8 @@ GraphCache::~GraphCache() {
   for (auto& [key, entry] : entries_) Drop(entry);
 }
 
-bool GraphCache::Replay(const LaunchList& launches) {
+bool GraphCache::Replay(const LaunchList& launches,
+                        absl::Span<const std::shared_ptr<const void>> generated) {
   const absl::MutexLock lock(mutex_);
   key_.clear();
   for (size_t i = 0; i < launches.size(); ++i) key_.push_back(launches[i].function);
@@ -50,6 +51,7 @@ bool GraphCache::Replay(const LaunchList& launches) {
   Entry& entry = entries_[key_];
   entry.recent = true;
   if (entry.graph == nullptr && ++entry.sightings < kSightingsToBuild) return false;
+  if (entry.graph == nullptr) entry.generated.assign(generated.begin(), generated.end());
   if (Prepare(entry, launches).ok() &&
       gpu_.runtime().LaunchGraph(entry.graph, gpu_.stream(kQuickLane)).ok()) {
     return true;

@@ -1,6 +1,7 @@
 #ifndef TENSORD_KERNELS_CUDA_GRAPH_CACHE_H_
 #define TENSORD_KERNELS_CUDA_GRAPH_CACHE_H_
 
+#include <memory>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -33,8 +34,9 @@ class GraphCache {
   explicit GraphCache(Gpu& gpu) : gpu_(gpu) {}
   ~GraphCache();
 
-  // False if nothing was launched, and the caller should launch the kernels one by one.
-  bool Replay(const LaunchList& launches);
+  // False if nothing was launched, and the caller should launch the kernels one by one. A graph
+  // holds the `generated` kernels among them, so that no other can come to have the address of one.
+  bool Replay(const LaunchList& launches, absl::Span<const std::shared_ptr<const void>> generated);
   // If the cache is full, drops what was not replayed since the last call.
   void Trim();
 
@@ -44,6 +46,7 @@ class GraphCache {
     bool recent = false;
     Graph graph = nullptr;
     LaunchList current;  // What the graph's nodes hold.
+    std::vector<std::shared_ptr<const void>> generated;
   };
 
   absl::Status Prepare(Entry& entry, const LaunchList& launches);

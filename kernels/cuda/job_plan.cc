@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/libraries/library_step.h"
 
 namespace tensord::cuda {
 namespace {
@@ -23,12 +24,29 @@ class Mailbox {
   size_t used_ = 0;
 };
 
-void FindUses(const Job& job, JobPlan& plan) {
+// A step with more work than its operands have bytes goes over them several times.
+size_t Passes(const Step& step) {
+  size_t bytes = 1;
+  for (const View& view : step.inputs) bytes = SaturatingAdd(bytes, view.bytes());
+  for (const View& view : step.outputs) bytes = SaturatingAdd(bytes, view.bytes());
+  return step.work_bytes / bytes + 1;
+}
+
+void FindUses(const Job& job, const Tuning& tuning, JobPlan& plan) {
   const Binding& binding = *job.binding;
   plan.slots.resize(binding.slots.size());
   for (const Step& step : binding.steps) {
-    for (const View& view : step.inputs) plan.slots[view.slot].read = true;
+    const size_t passes = Passes(step);
+    for (const View& view : step.inputs) {
+      JobPlan::SlotUse& use = plan.slots[view.slot];
+      use.read = true;
+      use.read_bytes = SaturatingAdd(use.read_bytes, SaturatingMul(view.bytes(), passes));
+    }
+    plan.uses_libraries |= WantsLibrary(step, tuning);
     plan.scratch_bytes = std::max(plan.scratch_bytes, ScratchBytes(step));
+  }
+  for (const Slot& slot : binding.slots) {
+    if (slot.reuses_input >= 0) plan.slots[slot.reuses_input].reused = true;
   }
   for (size_t i = 0; i < binding.outputs.size(); ++i) {
     if (!job.to_host[i]) plan.slots[binding.outputs[i].slot].stays = true;
@@ -71,6 +89,7 @@ void PlaceSlots(const Job& job, const Tuning& tuning, JobPlan& plan) {
   const Binding& binding = *job.binding;
   Mailbox mailbox(plan.quick ? tuning.quick_mailbox_bytes : tuning.bulk_mailbox_bytes);
   plan.gpu_bytes = plan.scratch_bytes;
+  plan.packed = {};
   plan.large_uploads = plan.large_downloads = false;
   for (int i = 0; i < std::ssize(plan.slots); ++i) {
     JobPlan::SlotUse& use = plan.slots[i];
@@ -90,14 +109,20 @@ void PlaceSlots(const Job& job, const Tuning& tuning, JobPlan& plan) {
       use.mail = mailbox.Take(bytes);
       if (use.mail == JobPlan::kNoMail) {
         plan.large_uploads = true;
-      } else if (plan.quick && !use.stays && bytes <= tuning.mapped_input_bytes) {
+      } else if (plan.quick && !use.stays && bytes <= tuning.mapped_input_bytes &&
+                 use.read_bytes <= 2 * tuning.mapped_input_bytes) {
         use.place = Place::kMapped;
+      } else if (!use.stays && !use.reused && bytes != 0) {
+        use.place = Place::kPacked;
+        if (plan.packed.bytes == 0) plan.packed.mail = use.mail;
+        plan.packed.bytes = use.mail + bytes - plan.packed.mail;
       }
     } else {
       use.place = Place::kNowhere;
     }
     if (use.place == Place::kOwn) plan.gpu_bytes = SaturatingAdd(plan.gpu_bytes, bytes);
   }
+  plan.gpu_bytes = SaturatingAdd(plan.gpu_bytes, plan.packed.bytes);
   for (JobPlan::Range& range : plan.downloads) {
     const JobPlan::SlotUse& use = plan.slots[range.slot];
     range.mail = use.place == Place::kMapped ? use.mail + range.begin : mailbox.Take(range.bytes);
@@ -107,12 +132,16 @@ void PlaceSlots(const Job& job, const Tuning& tuning, JobPlan& plan) {
 
 }  // namespace
 
+bool WantsLibrary(const Step& step, const Tuning& tuning) {
+  return step.work_bytes >= tuning.library_work_bytes && SuitsLibrary(step);
+}
+
 JobPlan PlanJob(const Job& job, const Tuning& tuning) {
   JobPlan plan;
-  FindUses(job, plan);
+  FindUses(job, tuning, plan);
   FindDownloads(job, plan);
   plan.quick = job.binding->work_bytes <= tuning.quick_work_bytes &&
-               job.binding->steps.size() <= kMostInlineCalls;
+               job.binding->steps.size() <= kMostInlineCalls && !plan.uses_libraries;
   PlaceSlots(job, tuning, plan);
   if (plan.quick && (plan.large_uploads || plan.large_downloads)) {
     plan.quick = false;

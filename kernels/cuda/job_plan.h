@@ -21,13 +21,16 @@ struct JobPlan {
     kNowhere,   // The GPU does not touch it.
     kResident,  // An input that is on the GPU already.
     kOwn,       // GPU memory that the job allocates; an input is copied there.
+    kPacked,    // A small input, in the one block that is copied from the mailbox for them all.
     kReused,    // Slot::reuses_input.
     kMapped,    // In the mailbox, which kernels reach across the bus.
   };
   struct SlotUse {
     Place place = Place::kNowhere;
     bool read = false;
-    bool stays = false;  // It holds an output that is wanted on the GPU.
+    bool stays = false;     // It holds an output that is wanted on the GPU.
+    bool reused = false;    // Another slot may take its memory over.
+    size_t read_bytes = 0;  // By all the steps, with what they read again.
     size_t mail = kNoMail;
   };
   // Bytes that become one host buffer, for one output or for several that touch.
@@ -39,16 +42,21 @@ struct JobPlan {
   };
 
   bool quick = false;
+  bool uses_libraries = false;
   absl::InlinedVector<SlotUse, 6> slots;
   absl::InlinedVector<Range, 2> downloads;
   // For each output, its place in `downloads`, or -1.
   absl::InlinedVector<int, 4> download_of;
+  Range packed;  // The part of the mailbox that holds the packed inputs.
   size_t scratch_bytes = 0;
   size_t gpu_bytes = 0;  // All that the job allocates there.
   // Whether any input or output is too large for the mailbox.
   bool large_uploads = false;
   bool large_downloads = false;
 };
+
+// Whether cuBLASLt or cuDNN should be asked to run the step.
+bool WantsLibrary(const Step& step, const Tuning& tuning);
 
 JobPlan PlanJob(const Job& job, const Tuning& tuning);
 

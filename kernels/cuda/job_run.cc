@@ -30,6 +30,7 @@ JobRun::JobRun(Context& context, Owner& owner, Job job, Device::JobDone done)
       plan_(PlanJob(job_, context.tuning)),
       slots_(plan_.slots.size()),
       downloads_(plan_.downloads.size()),
+      timer_(context.gpu),
       submitted_(Clock::now()) {}
 
 void JobRun::Start(Seat& seat, bool may_wait) {
@@ -44,6 +45,7 @@ void JobRun::Start(Seat& seat, bool may_wait) {
 // Takes the pinned blocks that are at hand, since that is the only way to know that they are.
 bool JobRun::NeedsWorker() {
   if (job_.stopped() || context_.gpu.lost()) return false;
+  if (plan_.uses_libraries) return true;  // Any call may have to load the library's kernels first.
   if (std::max(job_.binding->steps.size(), plan_.downloads.size()) > kMostInlineCalls ||
       plan_.slots.size() > 4 * kMostInlineCalls || context_.memory.WouldGrow(plan_.gpu_bytes)) {
     return true;
@@ -87,6 +89,7 @@ void JobRun::Begin(bool may_wait) {
   began_ = uploaded_ = Clock::now();
   status_ = Stopped();
   if (status_.ok()) status_ = Allocate();
+  if (status_.ok() && plan_.uses_libraries) PlanLibraryCalls();
   if (status_.ok()) status_ = Upload();
   if (status_.ok() && plan_.large_uploads) {
     context_.completions.Then(lane, [this] { uploaded_ = Clock::now(); });
@@ -111,6 +114,9 @@ void JobRun::Begin(bool may_wait) {
 
 absl::Status JobRun::Allocate() {
   const Binding& binding = *job_.binding;
+  if (plan_.packed.bytes != 0) {
+    TD_ASSIGN_OR_RETURN(packed_, context_.memory.Allocate(plan_.packed.bytes));
+  }
   for (size_t i = 0; i < slots_.size(); ++i) {
     Memory& slot = slots_[i];
     switch (plan_.slots[i].place) {
@@ -121,6 +127,9 @@ absl::Status JobRun::Allocate() {
         slot.data = slot.buffer->data();
         break;
       }
+      case Place::kPacked:
+        slot.data = packed_->data() + (plan_.slots[i].mail - plan_.packed.mail);
+        break;
       case Place::kReused: slot = slots_[binding.slots[i].reuses_input]; break;
       case Place::kMapped: slot.data = seat_->mailbox + plan_.slots[i].mail; break;
     }
@@ -160,7 +169,7 @@ absl::Status JobRun::Upload() {
   for (int i = 0; status.ok() && i < job_.binding->num_inputs; ++i) {
     const JobPlan::SlotUse& use = plan_.slots[i];
     const size_t bytes = job_.binding->slots[i].bytes;
-    if ((use.place != Place::kOwn && use.place != Place::kMapped) || bytes == 0) continue;
+    if (use.place == Place::kNowhere || use.place == Place::kResident || bytes == 0) continue;
     const std::byte* from = job_.inputs[i].data();
     if (use.mail != kNoMail) {
       std::byte* mail = seat_->mailbox + use.mail;
@@ -174,61 +183,10 @@ absl::Status JobRun::Upload() {
     }
     if (status.ok()) context_.uploaded_bytes.fetch_add(bytes, std::memory_order_relaxed);
   }
+  if (status.ok() && packed_ != nullptr) {
+    status = Copy(packed_->data(), seat_->mailbox + plan_.packed.mail, plan_.packed.bytes);
+  }
   if (staged) context_.gpu.Order(kUploadLane, seat_->lane);
-  return status;
-}
-
-absl::Status JobRun::Compute() {
-  Gpu& gpu = context_.gpu;
-  Stream stream = gpu.stream(seat_->lane);
-  const std::vector<Step>& steps = job_.binding->steps;
-  TD_RETURN_IF_ERROR(Stopped());
-  if (!seat_->key_is_clear) {
-    static_assert(kNoFault == ~uint64_t{0});
-    TD_RETURN_IF_ERROR(
-        gpu.Check(gpu.runtime().Fill(seat_->fault_key, 0xff, sizeof(kNoFault), stream)));
-    seat_->key_is_clear = true;
-  }
-
-  absl::Status status;
-  const auto launch = [&](const KernelLaunch& kernel) {
-    if (status.ok()) status = Pace();
-    if (status.ok()) status = gpu.Check(gpu.runtime().Launch(kernel, stream));
-  };
-  LaunchList& listed = seat_->launches;
-  listed.Clear();
-  const auto list = [&](const KernelLaunch& kernel) { listed.Add(kernel); };
-  const bool may_replay = plan_.quick && steps.size() > 1;
-
-  absl::InlinedVector<const std::byte*, 4> inputs;
-  absl::InlinedVector<std::byte*, 4> outputs;
-  const auto address = [&](const View& view) {
-    return slots_[view.slot].data + (view.size() == 0 ? 0 : view.byte_offset());
-  };
-  for (int i = 0; status.ok() && i < std::ssize(steps); ++i) {
-    inputs.clear();
-    outputs.clear();
-    for (const View& view : steps[i].inputs) inputs.push_back(address(view));
-    for (const View& view : steps[i].outputs) outputs.push_back(address(view));
-    const StepContext step = {
-        .step = i,
-        .inputs = inputs,
-        .outputs = outputs,
-        .scratch = scratch_ != nullptr ? scratch_->data() : nullptr,
-        .fault = {reinterpret_cast<uint64_t*>(seat_->fault_key), &seat_->report->raised},
-        .multiprocessors = gpu.info().multiprocessors};
-    gpu.runtime().Declare(steps[i], step, stream);
-    if (may_replay) {
-      ForEachLaunch(steps[i], step, list);
-    } else {
-      if (i != 0) status = Stopped();
-      ForEachLaunch(steps[i], step, launch);
-    }
-  }
-  if (listed.size() >= context_.tuning.graph_launches && context_.graphs.Replay(listed)) {
-    return status;
-  }
-  for (size_t i = 0; i < listed.size(); ++i) launch(listed[i]);
   return status;
 }
 
@@ -339,6 +297,11 @@ JobResult JobRun::TakeResult() {
   result.timing = {.queue = absl::FromChrono(began_ - submitted_),
                    .compute = absl::FromChrono(computed_ - uploaded_),
                    .transfer = absl::FromChrono((uploaded_ - began_) + (now - computed_))};
+  if (result.status.ok() && job_.time_steps) {
+    absl::StatusOr<std::vector<float>> seconds = timer_.Seconds();
+    result.status = seconds.status();
+    if (seconds.ok()) result.step_seconds = *std::move(seconds);
+  }
   if (!result.status.ok()) return result;
   for (size_t i = 0; i < job_.binding->outputs.size(); ++i) result.outputs.push_back(Output(i));
   for (const JobPlan::Range& range : plan_.downloads) {

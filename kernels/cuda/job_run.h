@@ -5,6 +5,7 @@
 #include "absl/container/inlined_vector.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/job_plan.h"
+#include "kernels/cuda/step_timer.h"
 #include "kernels/runtime/device.h"
 
 namespace tensord::cuda {
@@ -57,8 +58,12 @@ class JobRun {
 
  private:
   struct Memory {
-    BufferPtr buffer;  // Null for a slot in the mailbox.
+    BufferPtr buffer;  // Null for a slot that is mapped or packed.
     std::byte* data = nullptr;
+  };
+  struct Addresses {
+    absl::InlinedVector<const std::byte*, 4> inputs;
+    absl::InlinedVector<std::byte*, 4> outputs;
   };
 
   bool NeedsWorker();
@@ -66,6 +71,10 @@ class JobRun {
   absl::Status Stopped() const;
   absl::Status Allocate();
   absl::Status Upload();
+  // Points into `addresses`.
+  StepContext ContextOf(int index, Addresses& addresses) const;
+  // Without room for a call's scratch, the plain kernel runs its step.
+  void PlanLibraryCalls();
   absl::Status Compute();
   absl::Status Download();
   absl::Status Copy(std::byte* to, const std::byte* from, size_t bytes);
@@ -88,9 +97,13 @@ class JobRun {
   Marker pace_;
 
   absl::InlinedVector<Memory, 6> slots_;
+  BufferPtr packed_;
   BufferPtr scratch_;
   absl::InlinedVector<BufferPtr, 2> downloads_;
   BufferPtr empty_;  // For host outputs with no elements.
+  std::vector<std::pair<int, Libraries::Planned>> library_calls_;  // Each with its step, in order.
+  absl::InlinedVector<std::shared_ptr<const void>, 4> generated_;  // The kernels that it launched.
+  StepTimer timer_;
 
   // Each is left at the clock's start until the job gets there.
   Clock::time_point submitted_, began_, uploaded_, computed_;

@@ -5,23 +5,31 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/libraries/library.h"
 
 namespace tensord::cuda {
 
-using Stream = struct OpaqueStream*;
 using Event = struct OpaqueEvent*;
 using Pool = struct OpaquePool*;
 using Graph = struct OpaqueGraph*;
+using Module = struct OpaqueModule*;
 
 struct GpuInfo {
   std::string model;
   int multiprocessors = 1;
   size_t free_bytes = 0;
+  int architecture = 0;  // 90 for sm_90.
+};
+
+struct LoadedKernel {
+  Module module = nullptr;
+  const void* function = nullptr;  // For KernelLaunch.
 };
 
 // Thread-safe. Calls act on the calling thread's current device, and take only its handles.
@@ -44,10 +52,14 @@ class Runtime {
   virtual absl::Status Synchronize(Stream stream) = 0;
 
   virtual absl::StatusOr<Event> CreateEvent() = 0;
+  // One that also notes when the stream passes it.
+  virtual absl::StatusOr<Event> CreateTimedEvent() = 0;
   virtual void DestroyEvent(Event event) = 0;
   virtual absl::Status Record(Event event, Stream stream) = 0;
   // Whether the stream has passed the event's latest record.
   virtual absl::StatusOr<bool> Query(Event event) = 0;
+  // Of two timed events that have been passed.
+  virtual absl::StatusOr<float> SecondsBetween(Event earlier, Event later) = 0;
   // Holds the stream's later work back until then. The event may be recorded again at once.
   virtual absl::Status Wait(Stream stream, Event event) = 0;
 
@@ -82,6 +94,15 @@ class Runtime {
   virtual void DestroyGraph(Graph graph) = 0;
   virtual absl::Status UpdateGraph(Graph graph, size_t index, const KernelLaunch& launch) = 0;
   virtual absl::Status LaunchGraph(Graph graph, Stream stream) = 0;
+
+  // As CompileWithNvrtc.
+  virtual absl::StatusOr<std::string> Compile(const std::string& source, int architecture) = 0;
+  // Both may wait for all the work on the device. No stream or graph holds what is unloaded.
+  virtual absl::StatusOr<LoadedKernel> LoadKernel(std::string image, const char* name) = 0;
+  virtual void UnloadKernel(Module module) = 0;
+
+  // Slow. NOT_FOUND if it is not installed.
+  virtual absl::StatusOr<std::unique_ptr<Library>> OpenLibrary(Library::Kind kind) = 0;
 };
 
 }  // namespace tensord::cuda

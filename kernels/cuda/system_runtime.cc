@@ -4,11 +4,11 @@
 
 #include <cuda_runtime_api.h>
 
-#include <cstdlib>
 #include <memory>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
+#include "kernels/cuda/codegen/nvrtc.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord::cuda {
@@ -90,14 +90,21 @@ struct OpaqueGraph {
   std::vector<cudaGraphNode_t> nodes;
 };
 
+// The driver may read the image again for as long as it is loaded.
+struct OpaqueModule {
+  ~OpaqueModule() {
+    if (library != nullptr) Ignore(cudaLibraryUnload(library));
+  }
+
+  std::string image;
+  cudaLibrary_t library = nullptr;
+};
+
 namespace {
 
 class NvidiaRuntime final : public Runtime {
  public:
   absl::StatusOr<int> CountDevices() override {
-    // Loaded lazily, a kernel's first launch may wait for all the work that is running. The driver
-    // reads this once, at the first call.
-    setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
     int driver = 0;  // Stays 0 if there is none.
     Ignore(cudaDriverGetVersion(&driver));
     if (driver == 0) return absl::InternalError("no NVIDIA driver is installed");
@@ -123,7 +130,8 @@ class NvidiaRuntime final : public Runtime {
         Check("cudaGetDeviceProperties", cudaGetDeviceProperties(&properties, ordinal)));
     GpuInfo info{
         .model = absl::StrCat(properties.name, ", sm_", properties.major, properties.minor),
-        .multiprocessors = properties.multiProcessorCount};
+        .multiprocessors = properties.multiProcessorCount,
+        .architecture = 10 * properties.major + properties.minor};
     if (properties.memoryPoolsSupported == 0 || properties.unifiedAddressing == 0) {
       return absl::InternalError(
           absl::StrCat(info.model, " lacks memory pools or unified addressing"));
@@ -162,6 +170,11 @@ class NvidiaRuntime final : public Runtime {
         Check("cudaEventCreate", cudaEventCreateWithFlags(&event, cudaEventDisableTiming)));
     return reinterpret_cast<Event>(event);
   }
+  absl::StatusOr<Event> CreateTimedEvent() override {
+    cudaEvent_t event = nullptr;
+    TD_RETURN_IF_ERROR(Check("cudaEventCreate", cudaEventCreate(&event)));
+    return reinterpret_cast<Event>(event);
+  }
   void DestroyEvent(Event event) override { Ignore(cudaEventDestroy(Native(event))); }
   // The event and the stream must belong to one context.
   absl::Status Record(Event event, Stream stream) override {
@@ -173,6 +186,13 @@ class NvidiaRuntime final : public Runtime {
     if (error == cudaErrorNotReady) return false;
     TD_RETURN_IF_ERROR(Check("cudaEventQuery", error));
     return true;
+  }
+  // To about half a microsecond.
+  absl::StatusOr<float> SecondsBetween(Event earlier, Event later) override {
+    float milliseconds = 0;
+    TD_RETURN_IF_ERROR(Check("cudaEventElapsedTime",
+                             cudaEventElapsedTime(&milliseconds, Native(earlier), Native(later))));
+    return milliseconds / 1000;
   }
   // Takes the event's state as of this call; a later record does not change the wait.
   absl::Status Wait(Stream stream, Event event) override {
@@ -279,6 +299,32 @@ class NvidiaRuntime final : public Runtime {
   // Is ordered behind the graph's earlier launches as well as the stream's work.
   absl::Status LaunchGraph(Graph graph, Stream stream) override {
     return Check("cudaGraphLaunch", cudaGraphLaunch(graph->executable, Native(stream)));
+  }
+
+  absl::StatusOr<std::string> Compile(const std::string& source, int architecture) override {
+    return CompileWithNvrtc(source, architecture);
+  }
+  // A launch and a graph's node both take a cudaKernel_t in place of a function.
+  absl::StatusOr<LoadedKernel> LoadKernel(std::string image, const char* name) override {
+    auto module = std::make_unique<OpaqueModule>();
+    module->image = std::move(image);
+    TD_RETURN_IF_ERROR(Check("cudaLibraryLoadData",
+                             cudaLibraryLoadData(&module->library, module->image.data(), nullptr,
+                                                 nullptr, 0, nullptr, nullptr, 0)));
+    cudaKernel_t kernel = nullptr;
+    TD_RETURN_IF_ERROR(
+        Check("cudaLibraryGetKernel", cudaLibraryGetKernel(&kernel, module->library, name)));
+    // This brings it to the device, which its first launch would otherwise wait for.
+    const void* function = kernel;
+    cudaFuncAttributes attributes{};
+    TD_RETURN_IF_ERROR(
+        Check("cudaFuncGetAttributes", cudaFuncGetAttributes(&attributes, function)));
+    return LoadedKernel{module.release(), function};
+  }
+  void UnloadKernel(Module module) override { delete module; }
+
+  absl::StatusOr<std::unique_ptr<Library>> OpenLibrary(Library::Kind kind) override {
+    return kind == Library::Kind::kCublasLt ? OpenCublasLt() : OpenCudnn();
   }
 };
 

@@ -25,7 +25,8 @@ struct Tuning {
   int quick_seats = 24;
   size_t quick_mailbox_bytes = size_t{64} << 10;
   size_t quick_work_bytes = size_t{512} << 10;
-  // Kernels of a quick job read host inputs up to this size across the bus, with no copy.
+  // Kernels of a quick job read host inputs up to this size across the bus, with no copy, unless
+  // they would fetch more than twice this much of one in all.
   size_t mapped_input_bytes = size_t{16} << 10;
   // How long Submit waits for a quick job that has the GPU to itself.
   absl::Duration submit_spin = absl::Microseconds(40);
@@ -33,6 +34,13 @@ struct Tuning {
   size_t graph_launches = 3;
 
   size_t bulk_mailbox_bytes = size_t{512} << 10;
+
+  // How many kernels that NVRTC has built stay loaded; with 0, every Map is interpreted.
+  size_t generated_kernels = 1024;
+  // For checks: a Map waits for its kernel rather than be interpreted.
+  bool await_generated_kernels = false;
+  // A product or a convolution with this much work or more goes to cuBLASLt or cuDNN.
+  size_t library_work_bytes = size_t{512} << 10;
 };
 
 }  // namespace tensord::cuda

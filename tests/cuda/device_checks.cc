@@ -8,7 +8,7 @@
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 #include "tests/cuda/workloads.h"
-#include "tests/kernels/cases.h"
+#include "tests/kernels/reference.h"
 
 namespace tensord::testing {
 namespace {
@@ -178,15 +178,42 @@ absl::Status ExpectFull(std::string_view what, const absl::Status& status) {
 
 }  // namespace
 
+RunSteps StepsOn(Accelerator& device, bool resident, bool to_host) {
+  return [&device, resident, to_host](const Binding& binding, SlotBytes& slots) {
+    return RunCase(device, binding, slots, resident, to_host);
+  };
+}
+
+absl::Status CheckSameResults(Accelerator& one, Accelerator& other,
+                              absl::Span<const KernelCase> cases) {
+  for (const KernelCase& kernel_case : cases) {
+    KernelCase::Data data = kernel_case.make();
+    SlotBytes second = data.slots;
+    TD_RETURN_IF_ERROR(StepsOn(one)(*data.binding, data.slots));
+    TD_RETURN_IF_ERROR(StepsOn(other)(*data.binding, second));
+    const View& view = data.binding->steps[0].outputs[0];
+    const size_t size = SizeOf(view.dtype);
+    for (int64_t i = 0; i < view.size(); ++i) {
+      const std::byte* a = &data.slots[view.slot][view.byte_offset() + i * size];
+      const std::byte* b = &second[view.slot][view.byte_offset() + i * size];
+      if (std::equal(a, a + size, b)) continue;
+      const double x = LoadReal(view.dtype, a);
+      const double y = LoadReal(view.dtype, b);
+      if (std::isnan(x) && std::isnan(y)) continue;
+      return absl::InternalError(
+          absl::StrCat(kernel_case.name, ": element ", i, " is both ", x, " and ", y));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckCaseTable(Accelerator& device, size_t stride, bool with_large) {
   const std::vector<KernelCase>& cases = KernelCases();
   std::mt19937 random(stride);
   for (size_t i = 0; i < cases.size(); i += stride) {
     if (cases[i].large && !with_large) continue;
     const auto places = random();
-    TD_RETURN_IF_ERROR(CheckCase(cases[i], [&](const Binding& binding, SlotBytes& slots) {
-      return RunCase(device, binding, slots, (places & 1) != 0, (places & 2) != 0);
-    }));
+    TD_RETURN_IF_ERROR(CheckCase(cases[i], StepsOn(device, (places & 1) != 0, (places & 2) != 0)));
   }
   return CheckDrained(device);
 }
@@ -244,13 +271,14 @@ absl::Status CheckFullPool(Accelerator& device) {
     auto binding = std::make_shared<Binding>(*job.binding);
     binding->slots.push_back({x.bytes()});
     binding->outputs = {IntView(2, x.shape)};
-    binding->steps.push_back({Affine{.wide = true}, {IntView(1, x.shape)}, binding->outputs});
+    binding->steps.push_back(
+        {binding->steps[0].primitive, {IntView(1, x.shape)}, binding->outputs});
     job.binding = binding;
     x.buffer->set_writable(true);
     TD_RETURN_IF_ERROR(ExpectFull("a job in place", Start(device, job).get().status));
     TD_RETURN_IF_ERROR(Compare(x, values));
     held.clear();
-    TD_RETURN_IF_ERROR(Compare(Start(device, std::move(job)).get(), Plus(values, 1)));
+    TD_RETURN_IF_ERROR(Compare(Start(device, std::move(job)).get(), Plus(values, 2)));
   }
   return CheckDrained(device);
 }

@@ -6,8 +6,16 @@
 #include <memory>
 
 #include "kernels/runtime/device.h"
+#include "tests/kernels/cases.h"
 
 namespace tensord::testing {
+
+// For CheckCase. Slots that steps write come back only where they hold an output.
+RunSteps StepsOn(Accelerator& device, bool resident = true, bool to_host = true);
+
+// The cases' first outputs have the same bits on both devices, but for the payload of a NaN.
+absl::Status CheckSameResults(Accelerator& one, Accelerator& other,
+                              absl::Span<const KernelCase> cases);
 
 // Every `stride`th case of the kernels' table, with its inputs and its outputs on the host or on
 // the GPU in turn.

@@ -69,7 +69,7 @@ class Fake final : public FakeRuntime {
   }
   absl::StatusOr<cuda::GpuInfo> OpenDevice(int ordinal) override {
     SetDevice(ordinal);
-    return cuda::GpuInfo{"emulated GPU", 2, options_.memory_bytes};
+    return cuda::GpuInfo{"emulated GPU", 2, options_.memory_bytes, 90};
   }
   void SetDevice(int ordinal) override { current_device = ordinal; }
 
@@ -95,15 +95,34 @@ class Fake final : public FakeRuntime {
     const absl::MutexLock lock(mutex_);
     return Make<Event>({});
   }
+  absl::StatusOr<Event> CreateTimedEvent() override {
+    const absl::MutexLock lock(mutex_);
+    return Make<Event>({.passed_at = std::make_shared<absl::Time>()});
+  }
   void DestroyEvent(Event event) override { Destroy(event); }
   absl::Status Record(Event event, Stream stream) override {
     const absl::MutexLock lock(mutex_);
+    if (const std::shared_ptr<absl::Time> time = Get(event).passed_at; time != nullptr) {
+      Enqueue(stream, {}, [time] {
+        *time = absl::Now();
+        return absl::OkStatus();
+      });
+    }
     Get(event).clock = streams_.clock(Get(stream).stream);
     return Health();
   }
   absl::StatusOr<bool> Query(Event event) override {
     const absl::MutexLock lock(mutex_);
     return Passed(Get(event));
+  }
+  absl::StatusOr<float> SecondsBetween(Event earlier, Event later) override {
+    const absl::MutexLock lock(mutex_);
+    for (Event event : {earlier, later}) {
+      if (Get(event).passed_at == nullptr || !host_.Covers(Get(event).clock)) {
+        return absl::InternalError("the event has no time");
+      }
+    }
+    return absl::ToDoubleSeconds(*Get(later).passed_at - *Get(earlier).passed_at);
   }
   absl::Status Wait(Stream stream, Event event) override {
     const absl::MutexLock lock(mutex_);
@@ -220,12 +239,53 @@ class Fake final : public FakeRuntime {
     return Health();
   }
 
+  absl::StatusOr<std::string> Compile(const std::string& source, int /*architecture*/) override {
+    if (!options_.compile) return absl::NotFoundError("it is not emulated");
+    TD_ASSIGN_OR_RETURN(const void* entry, options_.compile(source));
+    return std::string(reinterpret_cast<const char*>(&entry), sizeof(entry));
+  }
+  // The function is the module's handle, so that a launch after the unloading can be told.
+  absl::StatusOr<cuda::LoadedKernel> LoadKernel(std::string image, const char* /*name*/) override {
+    Handle module;
+    std::memcpy(static_cast<void*>(&module.entry), image.data(), sizeof(module.entry));
+    const absl::MutexLock lock(mutex_);
+    const auto handle = Make<cuda::Module>(std::move(module));
+    modules_.insert(handle);
+    ++counts_.loaded_kernels;
+    return cuda::LoadedKernel{handle, handle};
+  }
+  void UnloadKernel(cuda::Module module) override {
+    Destroy(module);
+    const absl::MutexLock lock(mutex_);
+    --counts_.loaded_kernels;
+    if (!host_.Covers(reinterpret_cast<Handle*>(module)->clock)) {
+      Report("a kernel was unloaded while a stream may run it");
+    }
+  }
+
+  absl::StatusOr<std::unique_ptr<cuda::Library>> OpenLibrary(
+      cuda::Library::Kind /*kind*/) override {
+    const auto enqueue = [this](Stream stream, std::vector<Access> accesses,
+                                const std::function<void()>& work) {
+      for (Access& access : accesses) access.device = current_device;
+      const absl::MutexLock lock(mutex_);
+      ++counts_.library_calls;
+      Enqueue(stream, accesses, [work] {
+        work();
+        return absl::OkStatus();
+      });
+    };
+    return OpenFakeLibrary(options_.libraries, enqueue);
+  }
+
  private:
-  // Any of the four kinds. Never freed, so that a use after its destruction can be told.
+  // Any kind. Never freed, so that a use after its destruction can be told.
   struct Handle {
     size_t stream = 0;
-    VectorClock clock;                    // Of an event.
-    std::vector<cuda::LaunchList> nodes;  // Of a graph.
+    VectorClock clock;                      // Of an event, or of a module's launches.
+    std::shared_ptr<absl::Time> passed_at;  // Of a timed event.
+    const void* entry = nullptr;            // Of a module.
+    std::vector<cuda::LaunchList> nodes;    // Of a graph.
     int device = current_device;
     bool destroyed = false;
   };
@@ -300,10 +360,18 @@ class Fake final : public FakeRuntime {
   }
 
   void EnqueueKernel(const cuda::LaunchList& kernel, Stream stream) {
-    Enqueue(stream, {}, [kernel, seed = ++kernels_ + options_.seed] {
-      const absl::Status status = emulation::RunKernel(kernel[0], seed);
+    const void* function = kernel[0].function;
+    Handle* module = modules_.contains(function) ? &Get(const_cast<void*>(function)) : nullptr;
+    if (module != nullptr) function = module->entry;
+    Enqueue(stream, {}, [kernel, function, seed = ++kernels_ + options_.seed] {
+      KernelLaunch launch = kernel[0];
+      launch.function = function;
+      const absl::Status status = emulation::RunKernel(launch, seed);
       return status.ok() ? status : absl::DataLossError(status.message());
     });
+    if (module == nullptr) return;
+    ++counts_.generated_launches;
+    module->clock.Merge(streams_.clock(Get(stream).stream));
   }
 
   const FakeOptions options_;
@@ -311,6 +379,7 @@ class Fake final : public FakeRuntime {
   Counts counts_;
   uint64_t kernels_ = 0;
   std::deque<Handle> handles_;
+  std::set<const void*> modules_;
   std::set<std::pair<int, int>> shared_;  // The owner, and the peer that may read.
   // What any host thread has seen end. Threads are taken to tell each other.
   VectorClock host_;

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/cuda/runtime.h"
+#include "tests/cuda/fake_library.h"
 
 namespace tensord::testing {
 
@@ -30,6 +31,10 @@ struct FakeOptions {
   // Acts as if the caller had left out every Wait.
   bool drop_waits = false;
 
+  // Stands in for NVRTC, which is absent without it: gives the emulated kernel for a source.
+  std::function<absl::StatusOr<const void*>(const std::string& source)> compile;
+  FakeLibraryMode libraries = FakeLibraryMode::kAbsent;
+
   // Called with the fake's lock held. Without it, a violation ends the process with status 70.
   std::function<void(const std::string&)> on_violation;
 };
@@ -37,14 +42,17 @@ struct FakeOptions {
 class FakeRuntime : public cuda::Runtime {
  public:
   struct Counts {
-    int launches = 0;  // Outside graphs.
+    int launches = 0;            // Outside graphs.
+    int generated_launches = 0;  // Inside them too.
+    int library_calls = 0;
+    int loaded_kernels = 0;  // Now.
     int graph_launches = 0;
     int copies = 0;
     int peer_copies = 0;
     int allocations = 0;  // Pinned ones too.
     size_t gpu_bytes = 0;
     size_t pinned_bytes = 0;
-    int handles = 0;  // Streams, events, pools and graphs that exist.
+    int handles = 0;  // Streams, events, pools, graphs and modules that exist.
   };
 
   static std::unique_ptr<FakeRuntime> Create(FakeOptions options);

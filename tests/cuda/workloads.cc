@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/graph/primitives/map.h"
+#include "kernels/graph/primitives/rows.h"
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 
@@ -119,9 +121,12 @@ Job AddJob(Tensor x, int steps, bool to_host) {
                      .outputs = {y},
                      .allocated_bytes = x.bytes(),
                      .work_bytes = 2 * x.bytes() * steps};
+  Map add;
+  const int value = add.Add(MapInstruction::Input(DType::kInt32, 0));
+  const int one = add.Add(MapInstruction::Immediate(DType::kInt32, 1));
+  add.Add(MapInstruction::Apply(MapOp::kAdd, DType::kInt32, value, one));
   for (int i = 0; i < steps; ++i) {
-    binding.steps.push_back(
-        {Affine{.bias = 1, .wide = true}, {i == 0 ? IntView(0, x.shape) : y}, {y}, "add"});
+    binding.steps.push_back({add, {i == 0 ? IntView(0, x.shape) : y}, {y}, "add"});
   }
   return {std::make_shared<Binding>(std::move(binding)), {std::move(x)}, {to_host}};
 }

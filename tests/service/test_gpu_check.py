@@ -20,6 +20,9 @@ def test_every_step_runs_and_is_reported(bin_dir, tmp_path):
     for step in ("kernel cases", "device checks and transfers", "load through gRPC"):
         assert f"| {step} | passed |" in report
     assert "| compute-sanitizer memcheck | skipped: it needs a real GPU |" in report
+    for library in ("NVRTC", "cuBLASLt", "cuDNN"):
+        assert f"| {library} | skipped: cuda:0 " in report
+        assert f"{library} cannot be used: it is not emulated" in report
     assert "none wrong" in report
     assert "Emulated GPUs" in report
 
