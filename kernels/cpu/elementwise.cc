@@ -41,6 +41,9 @@ void MapTiles(const Context& context, const Step& step, int64_t longest, TileMap
     const int64_t length = stream ? kTileElements : longest;
     for (int64_t i = 0; i < count; i += length) {
       const int64_t size = std::min(length, count - i);
+      for (int64_t at = 0; stream && at < size * from_bytes; at += kLineBytes) {
+        Prefetch(from, (i + size) * from_bytes + at);
+      }
       map(stream ? tile.data() : to + i * to_bytes, from + i * from_bytes, size);
       if (stream) BestMoveLoops().copy(to + i * to_bytes, tile.data(), size * to_bytes, true);
     }

@@ -36,6 +36,14 @@ HWY_INLINE void Put(V v, std::byte* to, int64_t i, bool stream) {
   }
 }
 
+// A long function leaves the processor too few loads in flight to keep memory busy.
+HWY_INLINE void FetchAhead(const Operand& x) {
+  constexpr uintptr_t kAhead = 2048;
+  const uintptr_t at = reinterpret_cast<uintptr_t>(x.data) + kAhead;
+  __builtin_prefetch(reinterpret_cast<const void*>(at));
+  __builtin_prefetch(reinterpret_cast<const void*>(at + 64));
+}
+
 // `fast` in the lanes that `serves`, and the C library's result in the others.
 HWY_NOINLINE V Mend(MapOp op, V x, V y, V fast, hn::Mask<Floats> serves) {
   const Floats d;
@@ -135,6 +143,7 @@ void Heavy(std::byte* to, const Operand* operands, int64_t blocks, bool stream) 
   Operand x = operands[0];
   Operand y = operands[Arity(kOp) - 1];
   for (; blocks > 0; --blocks, to += kBlock * 4, x.data += x.step, y.data += y.step) {
+    if (stream) FetchAhead(x);
     HWY_UNROLL(1)
     for (int64_t i = 0; i < kBlock; i += kLanes) {
       Put(Compute<kOp>(Get(x, i), Get(y, i)), to, i, stream);

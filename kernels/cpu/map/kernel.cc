@@ -27,6 +27,7 @@ constexpr int64_t kTileBytes = 4096;
 constexpr int64_t kStreamedTileBytes = 1024;
 // From here on, a tile for each row costs less than copying rows together.
 constexpr int64_t kLongRow = 256;
+constexpr int64_t kScatteredCost = 8;
 
 constexpr int64_t kPanelBytes = 64 << 10;
 constexpr int64_t kPanelRows = 32;
@@ -42,6 +43,7 @@ struct Plan {
   int64_t width;  // Of the output's elements.
   int64_t tile;   // The most elements in one; a multiple of kBlock.
   int64_t tile_pitch;
+  int64_t cost;     // Of an element, as bytes of a piece.
   int64_t row = 0;  // If not 0, tiles end where rows of this length do.
   // Tiles that are multiples of this repeat a broadcast row alike, so it is copied only once.
   int64_t unit = kBlock;
@@ -72,6 +74,11 @@ Plan::Plan(const Step& step, const Map& op)
   // An odd number of lines, or each tile would compete with the next for the same cache sets.
   tile_pitch = ((tile + kBlock) * widest + kLineBytes - 1) / kLineBytes * kLineBytes;
   if (tile > kBlock) tile_pitch |= kLineBytes;
+  cost = std::max(widest, program.cost / 2);
+  for (const Source& source : sources) {
+    const bool is_scattered = source.row().stride > 1 || source.row().size < kBlock;
+    if (is_scattered && source.period() > tile) cost += kScatteredCost;
+  }
   needs_no_tiles =
       program.calls.size() == 1 && program.calls[0].result == program.result &&
       std::ranges::all_of(sources, [](const Source& x) { return x.dense() || x.uniform(); }) &&
@@ -148,6 +155,7 @@ class Worker {
       if (begin == row_end) row_end += plan_.row;
       count = std::min(count, row_end - begin);
       if (count > kBlock) count -= count % kBlock;
+      if (stream_ && plan_.program.calls.size() > 1) FetchDenseInputs(begin + count, count);
       ReadInputs(begin, count, 0);
       RunTile(begin, count);
       begin += count;
@@ -169,6 +177,7 @@ class Worker {
       plan_.sources[i].ReadPanel(inputs_[i], begin, rows, columns, panels[i], pitch(i));
     }
     for (int64_t row = 0; row < rows; ++row, begin += plan_.panel_axis.inside) {
+      if (row + 1 < rows) FetchDenseInputs(begin + plan_.panel_axis.inside, columns);
       for (int64_t column = 0; column < columns;) {
         int64_t count = columns - column;
         if (count > kBlock) count -= count % kBlock;
@@ -203,7 +212,6 @@ class Worker {
       Operand& value = values_[i];
       if (source.dense()) {
         value = {.data = inputs_[i] + begin * width, .step = kBlock * width};
-        if (stream_ && plan_.program.calls.size() > 1) FetchNext(value.data, count * width);
       } else if ((already_read >> i & 1) == 0) {
         const int64_t phase = begin < source.period() ? begin : begin % source.period();
         if (phase != held_[i].phase || count != held_[i].count) {
@@ -220,8 +228,14 @@ class Worker {
     }
   }
 
-  static void FetchNext(const std::byte* tile, int64_t bytes) {
-    for (int64_t at = bytes; at < 2 * bytes; at += kLineBytes) Prefetch(tile, at);
+  void FetchDenseInputs(int64_t begin, int64_t count) const {
+    for (size_t i = 0; i < plan_.sources.size(); ++i) {
+      if (!plan_.sources[i].dense()) continue;
+      const int64_t width = plan_.sources[i].width();
+      for (int64_t at = begin * width; at < (begin + count) * width; at += kLineBytes) {
+        Prefetch(inputs_[i], at);
+      }
+    }
   }
 
   // `count` is a multiple of kBlock, or less than one.
@@ -305,7 +319,7 @@ void RunMap(const Context& context, const Step& step, const Map& op) {
                         return context.data(input) == context.data(step.outputs[0]);
                       });
   if (plan.panelled != 0) return map::RunPanels(context, step, plan, stream);
-  const int64_t items = context.ItemsPerPiece(std::max(plan.program.widest, plan.program.cost / 2));
+  const int64_t items = context.ItemsPerPiece(plan.cost);
   context.ForEachRange(plan.count, DivideUp(items, plan.unit) * plan.unit,
                        [&](int64_t begin, int64_t end) {
                          map::Worker(context, step, plan, stream).RunRange(begin, end);
