@@ -217,7 +217,8 @@ def test_reading_quantized_rows(run, rng, bits):
     w[19, 3] = np.nan
     packed = run("quantize_rows", w, bits=bits)
     rows, scale = dequantized(packed, bits)
-    assert np.all(np.abs(rows - w)[:19] <= 0.51 * scale[:19]) and np.isnan(rows[19]).all()
+    assert np.all(np.abs(rows - w)[:19] <= 0.51 * scale[:19])
+    assert np.isnan(rows[19]).all()
 
     ids = np.array([3, 0, 7, 7, 19, 1, 2, 0, 5])
     looked_up = np.where(ids[:, None] == 7, 0, rows[ids])

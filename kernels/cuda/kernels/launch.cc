@@ -35,9 +35,6 @@ void LaunchConvert(const Convert& /*op*/, const Launcher& launcher) {
   LaunchMap("convert", ConvertKernel(step.inputs[0].dtype, step.outputs[0].dtype), {}, launcher);
 }
 
-template <typename P>
-constexpr auto kLaunch = static_cast<void (*)(const P&, const Launcher&)>(Launch);
-
 const KernelSet& AllKernels() {
   static const KernelSet* const kKernels = [] {
     auto* kernels = new KernelSet;
