@@ -21,8 +21,7 @@ Slide SlideOf(const Window& window, int axis, int64_t size) {
           .kernel = window.kernel[axis],
           .stride = window.strides[axis],
           .dilation = window.dilations[axis],
-          .before = window.pads_before[axis],
-          .after = window.pads_after[axis]};
+          .before = window.pads_before[axis]};
 }
 
 Slide StillAxis(int64_t size) { return {.size = size, .count = size}; }
@@ -172,14 +171,11 @@ absl::StatusOr<Views> Lrn(Builder& b, const Args& args) {
   const int64_t channels = x.shape[1];
   const int64_t before = std::min((size - 1) / 2, channels - 1);
   const int64_t after = std::min(size / 2, channels - 1);
-  const PoolWindows op = {.pooling = Pooling::kSum,
-                          .planes = x.shape[0],
-                          .rows = {.size = channels,
-                                   .count = channels,
-                                   .kernel = before + 1 + after,
-                                   .before = before,
-                                   .after = after},
-                          .columns = StillAxis(Product(x.shape, 2, x.rank()))};
+  const PoolWindows op = {
+      .pooling = Pooling::kSum,
+      .planes = x.shape[0],
+      .rows = {.size = channels, .count = channels, .kernel = before + 1 + after, .before = before},
+      .columns = StillAxis(Product(x.shape, 2, x.rank()))};
   const View squares = EmitItems(b, op, {Mul(b, x, x)}, x.dtype, x.shape);
   const double share = args.Float("alpha") / static_cast<double>(size);
   const View base = Add(b, Mul(b, squares, share), args.Float("bias"));
@@ -286,7 +282,9 @@ void AddWindowPools(Registry& ops) {
       .Outputs({"y", "indices"}, 1);
   AddPool(ops, "average_pool", "The mean of each window.", AveragePool, kFloatTypes)
       .Attr("count_include_pad", Kind::kBool, false,
-            "Padding counts as zeros. Otherwise a window over padding alone gives NaN.");
+            "Divides by the size of the kernel, even where ceil_mode takes a window past the pads "
+            "(PyTorch and ONNX Runtime leave that part out). Otherwise a window over padding alone "
+            "gives NaN.");
   AddPool(ops, "lp_pool", "The p-norm of each window.", LpPool, kFloatTypes)
       .Attr("p", Kind::kInt, 2.0, "The norm's order, 1 or more.");
 }

@@ -35,7 +35,7 @@ double Eighths(CaseBuilder& c, int64_t low, int64_t high) {
 Slide Sliding(int64_t size, int64_t kernel, int64_t stride, int64_t pad = 0, int64_t dilation = 1) {
   const int64_t slack = size + 2 * pad - (kernel - 1) * dilation - 1;
   // Rounds up, so that some last windows run past the pads.
-  return {size, (slack + stride - 1) / stride + 1, kernel, stride, dilation, pad, pad};
+  return {size, (slack + stride - 1) / stride + 1, kernel, stride, dilation, pad};
 }
 
 void AddPoolCases(CaseTable& table) {

@@ -23,12 +23,12 @@ void SetNear(StepData& data, int64_t element, double value, double size) {
 
 bool Above(double x, double best) { return !std::isnan(best) && (std::isnan(x) || x > best); }
 
-// The positions of a window from `low` to before `high`.
-std::vector<int64_t> Covered(const Slide& axis, int64_t window, int64_t low, int64_t high) {
+// The positions of a window that lie in the input.
+std::vector<int64_t> Covered(const Slide& axis, int64_t window) {
   std::vector<int64_t> positions;
   for (int64_t k = 0; k < axis.kernel; ++k) {
     const int64_t position = window * axis.stride + k * axis.dilation - axis.before;
-    if (position >= low && position < high) positions.push_back(position);
+    if (position >= 0 && position < axis.size) positions.push_back(position);
   }
   return positions;
 }
@@ -43,8 +43,8 @@ void PoolLoop(const PoolWindows& op, StepData& data) {
     double sum = 0;
     double count = 0;
     int64_t best = -1;
-    for (const int64_t i : Covered(rows, row, 0, rows.size)) {
-      for (const int64_t j : Covered(columns, column, 0, columns.size)) {
+    for (const int64_t i : Covered(rows, row)) {
+      for (const int64_t j : Covered(columns, column)) {
         const int64_t place = (plane * rows.size + i) * columns.size + j;
         sum += data.Real(0, place);
         ++count;
@@ -57,11 +57,8 @@ void PoolLoop(const PoolWindows& op, StepData& data) {
       continue;
     }
     double divisor = op.pooling == Pooling::kMean ? count : 1;
-    if (op.pooling == Pooling::kMeanWithPads) {
-      divisor = static_cast<double>(
-          Covered(rows, row, -rows.before, rows.size + rows.after).size() *
-          Covered(columns, column, -columns.before, columns.size + columns.after).size());
-    }
+    if (op.pooling == Pooling::kMeanWithPads)
+      divisor = static_cast<double>(rows.kernel * columns.kernel);
     SetNear(data, n, sum / divisor, 4 * count / divisor);
   }
 }

@@ -102,8 +102,13 @@ def test_pools_match_onnx_runtime(run, rng):
         check = functools.partial(agree, run, by_runtime, **window)
         check("MaxPool", x)
         check("MaxPool", x.round(), outputs=["y", "indices"], storage_order=pick(rng, 0, 1))
-        check("AveragePool", x, count_include_pad=pick(rng, 0, 1))
+        check("AveragePool", x, count_include_pad=0 if window["ceil_mode"] else pick(rng, 0, 1))
         check("LpPool", x, p=pick(rng, 1, 2, 3))
+
+
+def test_a_window_past_the_pads_counts_whole_as_in_the_reference(run):
+    attrs = {"kernel_shape": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    agree(run, by_reference, "AveragePool", np.ones((1, 1, 6), F32), **attrs)
 
 
 def test_pools_over_whole_planes_and_channels(run, rng):
@@ -159,8 +164,9 @@ def test_col2im_adds_what_overlaps(run, rng, dtype):
             runs = zip(
                 np.multiply(tap, window["dilations"]), counts, window["strides"], strict=True
             )
-            padded[..., *(slice(i, i + n * step, step) for i, n, step in runs)] += x[:, :, *tap]
-        expected = padded[..., *map(slice, before, before + sizes)]
+            places = (slice(i, i + n * step, step) for i, n, step in runs)
+            padded[(..., *places)] += x[(slice(None), slice(None), *tap)]
+        expected = padded[(..., *map(slice, before, before + sizes))]
         columns = x.reshape(2, -1, np.prod(counts))
         assert_close(run("col2im", columns, sizes, block, **window), [expected])
 
@@ -168,7 +174,9 @@ def test_col2im_adds_what_overlaps(run, rng, dtype):
 def test_resize_matches_the_reference(run, rng):
     transforms = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners")
     for _ in range(100):
-        x = normal(rng, *ints(rng, 2, 6, int(rng.integers(0, 4))), int(rng.integers(2, 40)))
+        # Powers of two keep scales exact. The reference takes the wrong neighbours for a position
+        # that misses a whole number by one rounding.
+        x = normal(rng, *rng.choice([2, 4], rng.integers(0, 4)), pick(rng, 2, 8, 32))
         x = pick(rng, x, x, x.astype(np.float64))
         axes = rng.permutation(x.ndim)[: rng.integers(1, x.ndim + 1)].tolist()
         transform = pick(rng, *transforms, "asymmetric", "tf_crop_and_resize")

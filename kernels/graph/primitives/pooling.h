@@ -15,7 +15,6 @@ struct Slide {
   int64_t stride = 1;
   int64_t dilation = 1;
   int64_t before = 0;
-  int64_t after = 0;
 
   // Where tap k of window `o` reads.
   TENSORD_HOST_DEVICE int64_t Position(int64_t o, int64_t k) const {
@@ -27,12 +26,9 @@ struct Slide {
     return {itemwise::StepsBelow(-start, dilation),
             itemwise::Lesser(kernel, itemwise::StepsBelow(size - start, dilation))};
   }
-  // How many lie in the input or its pads.
-  TENSORD_HOST_DEVICE int64_t PaddedTaps(int64_t o) const {
-    return itemwise::Lesser(kernel, itemwise::StepsBelow(size + after - Position(o, 0), dilation));
-  }
 };
 
+// kMeanWithPads divides by the size of the kernel.
 enum class Pooling : uint8_t { kMax, kSum, kMean, kMeanWithPads };
 
 // Reduces each window. NaN passes through kMax; over padding alone kMax gives -infinity and kMean
@@ -56,7 +52,7 @@ struct PoolWindows {
   // One axis's share of what a window's sum is divided by.
   TENSORD_HOST_DEVICE int64_t Divisor(const Slide& axis, int64_t o) const {
     if (pooling == Pooling::kMean) return axis.Taps(o).size();
-    return pooling == Pooling::kMeanWithPads ? axis.PaddedTaps(o) : 1;
+    return pooling == Pooling::kMeanWithPads ? axis.kernel : 1;
   }
 
   template <typename T>
