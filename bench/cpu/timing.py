@@ -46,15 +46,18 @@ def show_time(time: Time) -> str:
     return f"{value:.3g} {unit}"
 
 
+def is_running(task: Path) -> bool:
+    try:
+        return (task / "stat").read_text().rpartition(") ")[2].startswith("R")
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
 def wait_for_other_threads() -> None:
     """Returns once the last contender's threads have stopped spinning."""
     me = str(threading.get_native_id())
     deadline = time.monotonic() + 2
-    while any(
-        (task / "stat").read_text().rpartition(") ")[2].startswith("R")
-        for task in Path("/proc/self/task").iterdir()
-        if task.name != me
-    ):
+    while any(is_running(task) for task in Path("/proc/self/task").iterdir() if task.name != me):
         if time.monotonic() > deadline:
             raise RuntimeError("a contender's threads never go to sleep")
         time.sleep(0.0005)
