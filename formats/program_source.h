@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "formats/allowance.h"
 #include "formats/tensor_header.h"
 #include "kernels/graph/graph.h"
 
@@ -45,9 +46,7 @@ struct ProgramSource {
     TensorHeader header;
   };
 
-  // Holds `bytes` more of the budget, for as long as the source lives. Never waits.
-  absl::Status Charge(size_t bytes) { return memory.Ensure(SaturatingAdd(memory.bytes(), bytes)); }
-  // A new entry of `constants`, not yet filled, whose buffer carries its own charge.
+  // A new entry of `constants`, not yet filled.
   absl::StatusOr<const Tensor*> AddConstant(DType dtype, Dims shape);
 
   Graph graph;
@@ -58,8 +57,8 @@ struct ProgramSource {
   // What the graph borrows.
   std::deque<Tensor> constants;
   std::shared_ptr<const void> text;
-  // For all but the constants' elements. Whoever makes a source gives this its budget.
-  Reservation memory;
+  // A reader adds what the source takes. Whoever makes a source gives this its budget.
+  Allowance memory;
 };
 
 }  // namespace tensord

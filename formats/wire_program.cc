@@ -124,7 +124,7 @@ absl::Status ReadProgram(v1::Graph message, const Registry& registry, const Plan
   TD_RETURN_IF_ERROR(reader.ReadStructure());
   TD_RETURN_IF_ERROR(reader.ReadTensors(registry, options));
   // The graph that borrows from the message is about as large again.
-  return source.Charge(2 * kept->SpaceUsedLong());
+  return source.memory.Add(2 * kept->SpaceUsedLong());
 }
 
 void WriteSpec(const ValueSpec& spec, v1::TensorInfo& message) {

@@ -52,7 +52,10 @@ std::string_view Draft::Keep(std::string_view text) {
 
 std::string_view Draft::FreshName(std::string_view hint) {
   constexpr size_t kLongestHint = 48;
-  return Keep(absl::StrCat(hint.substr(0, kLongestHint), "\xff", ++fresh_names_));
+  for (;;) {
+    const std::string name = absl::StrCat(hint.substr(0, kLongestHint), "#", ++fresh_names_);
+    if (!text_->contains(name)) return Keep(name);
+  }
 }
 
 int Draft::AddInput(std::string_view name, const Tensor* constant) {
@@ -87,7 +90,7 @@ absl::Status Draft::Settle(bool now) {
   }
   if (!now && uncharged_ < kWorthALock) return absl::OkStatus();
   charged_ += uncharged_;
-  return source_.Charge(std::exchange(uncharged_, 0));
+  return source_.memory.Add(std::exchange(uncharged_, 0));
 }
 
 void Draft::Lacks(Lack lack, std::string_view what) {

@@ -24,7 +24,7 @@ class Draft {
 
   // A copy that lives as long as the source.
   std::string_view Keep(std::string_view text);
-  // A name that nothing else has, nor any client can give: it is not UTF-8.
+  // A name unlike all that is kept so far, which must include those of the outermost graph.
   std::string_view FreshName(std::string_view hint = "");
 
   // `name` has been kept. Returns the input's number.

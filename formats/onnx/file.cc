@@ -122,7 +122,7 @@ auto VisitTypedData(const v1::Tensor& message, DType dtype, Visit visit) {
 
 }  // namespace
 
-absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Reservation& memory,
+absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Allowance& memory,
                         v1::Model& model) {
   constexpr size_t kPartsPerNode = 32;
   constexpr size_t kSpareParts = 4096;
@@ -133,7 +133,7 @@ absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Reservation& 
                          absl::StrCat("the model has more nodes, attributes and names ", "than ",
                                       max_nodes, " nodes would have"));
   }
-  if (sound) TD_RETURN_IF_ERROR(memory.Ensure(SaturatingAdd(memory.bytes(), survey.bytes())));
+  if (sound) TD_RETURN_IF_ERROR(memory.Add(survey.bytes()));
   if (!sound || !model.ParseFromString(file)) {
     return NotAModel(file, absl::StrCat("its ", file.size(), " bytes are cut short, damaged, ",
                                         "nested too deep, or of another format"));

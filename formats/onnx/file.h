@@ -14,7 +14,7 @@ absl::Status BadModel(const Parts&... parts) {
 
 // Parses a model that has a graph. What that takes is added to `memory` first, and a file with far
 // more parts than `max_nodes` nodes would have is refused.
-absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Reservation& memory,
+absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Allowance& memory,
                         v1::Model& model);
 
 // Adds a tensor that the file holds to the source's constants.

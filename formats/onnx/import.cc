@@ -6,6 +6,7 @@
 
 #include "formats/onnx/adapt.h"
 #include "formats/onnx/file.h"
+#include "formats/onnx/idioms.h"
 #include "formats/onnx/values.h"
 
 namespace tensord::onnx {
@@ -62,6 +63,7 @@ class Importer {
     for (const v1::Value& input : graph.inputs()) TD_RETURN_IF_ERROR(AddParameter(input));
     std::vector<GraphNode> nodes;
     TD_RETURN_IF_ERROR(AddNodes(graph.nodes(), root_, nodes));
+    RecogniseSoftmax(draft_, nodes);
     for (const v1::Value& output : graph.outputs()) {
       TD_ASSIGN_OR_RETURN(source_.outputs.emplace_back(), values_.ReadSpec(output));
       TD_ASSIGN_OR_RETURN(source_.graph.outputs.emplace_back(), Resolve(root_, output.name()));
@@ -243,6 +245,7 @@ class Importer {
     }
     TD_RETURN_IF_ERROR(AddInitializers(graph, frame));
     TD_RETURN_IF_ERROR(AddNodes(graph.nodes(), frame, body.nodes));
+    RecogniseSoftmax(draft_, body.nodes);
     for (const v1::Value& output : graph.outputs()) {
       TD_RETURN_IF_ERROR(values_.ReadSpec(output).status());
       TD_ASSIGN_OR_RETURN(body.outputs.emplace_back(), Resolve(frame, output.name()));
@@ -333,10 +336,13 @@ class Importer {
 
 absl::Status Import(const absl::Cord& file, const Weights& weights, const Registry& registry,
                     int64_t max_nodes, ProgramSource& source) {
-  Reservation parsed = source.memory.Split(0);
+  const size_t before = source.memory.bytes();
   v1::Model model;
-  TD_RETURN_IF_ERROR(ParseModel(file, max_nodes, parsed, model));
-  return Importer(model, weights, registry, max_nodes, source).Run();
+  TD_RETURN_IF_ERROR(ParseModel(file, max_nodes, source.memory, model));
+  const size_t parsed = source.memory.bytes() - before;
+  TD_RETURN_IF_ERROR(Importer(model, weights, registry, max_nodes, source).Run());
+  source.memory.Take(parsed);
+  return absl::OkStatus();
 }
 
 }  // namespace tensord::onnx

@@ -36,15 +36,20 @@ absl::StatusOr<BufferPtr> HoldResident(Service& service, Reservation memory) {
   return holder;
 }
 
-absl::StatusOr<PlanPtr> CompileResident(Service& service, const Graph& graph, Reservation& memory) {
+absl::StatusOr<PlanPtr> CompileResident(Service& service, const Graph& graph, Allowance& memory) {
   const PlanCache& plans = service.scheduler.parts().plans;
-  TD_RETURN_IF_ERROR(memory.Ensure(PlanBytes(graph)));
   TD_ASSIGN_OR_RETURN(PlanPtr plan, Compile(graph, plans.registry(), plans.options()));
   const size_t bytes = PlanBytes(graph) + FoldedBytes(*plan);
-  TD_RETURN_IF_ERROR(memory.Ensure(bytes));
-  TD_ASSIGN_OR_RETURN(BufferPtr charge, HoldResident(service, memory.Split(bytes)));
+  TD_RETURN_IF_ERROR(memory.Add(FoldedBytes(*plan)));
+  TD_ASSIGN_OR_RETURN(BufferPtr charge, HoldResident(service, memory.Take(bytes)));
   const auto both = std::make_shared<std::pair<BufferPtr, PlanPtr>>(std::move(charge), plan);
   return PlanPtr(both, plan.get());
+}
+
+absl::Status Final(Service& service, const Allowance& memory, const absl::Status& failure) {
+  if (!absl::IsUnavailable(failure)) return failure;
+  const absl::Status whole = service.scheduler.parts().admission.TryAdmit(memory.asked()).status();
+  return absl::IsResourceExhausted(whole) ? whole : failure;
 }
 
 absl::Status ProgramRun::InProgram(const absl::Status& status) const {
@@ -126,12 +131,13 @@ absl::Status ProgramRun::Bind(const v1::RunRequest& request, RunSpec& spec,
 }
 
 Task<absl::StatusOr<PlanPtr>> ProgramRun::Compile(Service& service, const Caller& caller) {
-  TD_CO_ASSIGN_OR_RETURN(Reservation memory, co_await service.scheduler.Reserve(
-                                                 caller, PlanBytes(program_->source().graph)));
+  TD_CO_ASSIGN_OR_RETURN(Reservation first, co_await service.scheduler.Reserve(
+                                                caller, PlanBytes(program_->source().graph)));
   co_await MoveTo(service.workers());
   if (PlanPtr meanwhile = program_->FindPlan(variant_)) co_return meanwhile;
+  Allowance memory(std::move(first));
   absl::StatusOr<PlanPtr> plan = CompileResident(service, program_->GraphFor(variant_), memory);
-  if (!plan.ok()) co_return InProgram(plan.status());
+  if (!plan.ok()) co_return InProgram(Final(service, memory, plan.status()));
   program_->KeepPlan(variant_, *plan);
   co_return plan;
 }

@@ -38,12 +38,17 @@ class Load {
     constexpr size_t kBesideMessage = 4096;
     TD_CO_ASSIGN_OR_RETURN(const size_t size, co_await ReceiveFirst(service_, call_, first_));
     TD_CO_RETURN_IF_ERROR(CheckSettings());
-    TD_CO_ASSIGN_OR_RETURN(
-        received_, co_await service_.scheduler.Reserve(call_.caller(), size + kBesideMessage));
-    TD_CO_RETURN_IF_ERROR(co_await ReceivePieces());
+    TD_CO_ASSIGN_OR_RETURN(Reservation memory, co_await service_.scheduler.Reserve(
+                                                   call_.caller(), size + kBesideMessage));
+    source_->memory = Allowance(std::move(memory));
+    const absl::Status received = co_await ReceivePieces();
+    if (!received.ok()) co_return Final(service_, source_->memory, received);
     co_await MoveTo(service_.workers());
-    absl::StatusOr<ProgramPtr> program = co_await Build();
-    if (!program.ok()) co_return Within("program " + Quote(first_.name()), program.status());
+    const absl::StatusOr<ProgramPtr> program = co_await Build();
+    if (!program.ok()) {
+      co_return Within("program " + Quote(first_.name()),
+                       Final(service_, source_->memory, program.status()));
+    }
     TD_CO_RETURN_IF_ERROR(call_.caller().cancellation.status());
     v1::LoadProgramResponse response;
     const uint64_t version = service_.programs.Put(call_.caller().scope, *program);
@@ -97,7 +102,7 @@ class Load {
                             "an ONNX file holds less than 2 GiB; save its initializers as external "
                             "data, put them as resident tensors, and name those in weights");
       }
-      TD_CO_RETURN_IF_ERROR(received_.Ensure(received_.bytes() + *size));
+      TD_CO_RETURN_IF_ERROR(source_->memory.Add(*size));
       file_.Append(piece);
     }
     if (first_.has_graph() || !file_.empty()) co_return absl::OkStatus();
@@ -139,32 +144,28 @@ class Load {
 
   Task<absl::StatusOr<ProgramPtr>> Build() {
     const bool is_model = !first_.has_graph();
-    Program::Parts parts{.name = first_.name(),
-                         .device = first_.device(),
-                         .source = std::make_unique<ProgramSource>()};
-    ProgramSource& source = *parts.source;
-    source.memory = received_.Split(0);
+    ProgramSource& source = *source_;
+    const size_t received = source.memory.bytes();
     TD_CO_RETURN_IF_ERROR(Read(source));
     file_.Clear();
-    first_.clear_graph();
-    received_ = received_.Split(0);
+    source.memory.Take(received);
     TD_CO_RETURN_IF_ERROR(call_.caller().cancellation.status());
 
+    Program::Parts parts{.name = first_.name(), .device = first_.device()};
     TD_CO_ASSIGN_OR_RETURN(const std::vector<Tensor> residents, co_await LookUp(source, is_model));
-    TD_CO_ASSIGN_OR_RETURN(parts.plan, CompileResident(service_, source.graph, received_));
+    TD_CO_RETURN_IF_ERROR(source.memory.Add(PlanBytes(source.graph)));
+    parts.bytes = source.memory.bytes();
+    TD_CO_ASSIGN_OR_RETURN(parts.plan, CompileResident(service_, source.graph, source.memory));
+    parts.bytes += FoldedBytes(*parts.plan);
     TD_CO_ASSIGN_OR_RETURN(parts.outputs, OutputSpecs(source, *parts.plan, residents));
-    parts.bytes = source.memory.bytes() + PlanBytes(source.graph) + FoldedBytes(*parts.plan);
-    for (const Tensor& constant : source.constants) {
-      TD_CO_RETURN_IF_ERROR(service_.scheduler.parts().admission.MakeResident(*constant.buffer));
-      parts.bytes += constant.bytes();
-    }
-    TD_CO_ASSIGN_OR_RETURN(parts.charge, HoldResident(service_, std::move(source.memory)));
+    TD_CO_ASSIGN_OR_RETURN(parts.charge, HoldResident(service_, source.memory.Take(SIZE_MAX)));
+    parts.source = std::move(source_);
     co_return std::make_shared<const Program>(std::move(parts));
   }
 
   Service& service_;
   Call& call_;
-  Reservation received_;
+  std::unique_ptr<ProgramSource> source_ = std::make_unique<ProgramSource>();
   v1::LoadProgramRequest first_;  // Not in an arena, since the program takes its graph.
   absl::Cord file_;
 };

@@ -40,7 +40,7 @@ class WireRun final : public RunPeer {
  private:
   std::string Describe(int input) const override;
   absl::Status Fill(int input, const Tensor& into) override;
-  absl::Status CheckRefs(absl::Span<const Tensor> values) const {
+  absl::Status CheckRefs(absl::Span<const Tensor> values) const override {
     return program_ ? program_->Check(spec_, values) : absl::OkStatus();
   }
   Task<absl::StatusOr<absl::Cord>> NextChunk(size_t most) override { return stream_->Next(most); }

@@ -170,9 +170,13 @@ Task<absl::Status> RunInputs::ReceiveChunks(Target& target, Reservation& reserva
     target = parts_.placement.cpu();
     status = AllocateChunked(target, reservation);
   }
-  for (int i = 0; status.ok() && i < count(); ++i) {
-    if (Is(i, Source::kChunked)) status = co_await Receive(i);
+  std::vector<std::pair<int, int>> order;
+  for (int i = 0; i < count(); ++i) {
+    if (Is(i, Source::kChunked)) order.emplace_back(spec_.inputs[i].position, i);
   }
+  std::ranges::sort(order);
+  for (size_t i = 0; status.ok() && i < order.size(); ++i)
+    status = co_await Receive(order[i].second);
   co_return status;
 }
 

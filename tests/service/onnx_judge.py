@@ -25,6 +25,16 @@ from harness import ROOT, Server, with_free_ports
 #: Their expected values are NumPy's own random numbers, which no other generator gives.
 RANDOM = re.compile(r"test_bernoulli|test_training_dropout(?!_zero_ratio)")
 
+#: Their expected values hold NumPy's own rounding errors, which are larger than their tolerances.
+#: They are held to this wider `rtol` and `atol`, and never count as passed.
+NEAR = {
+    # Expects 1.9e-7 where the exact answer is 0.
+    "test_dft_inverse": (1e-3, 1e-6),
+    "test_dft_inverse_opset19": (1e-3, 1e-6),
+    # Expects a softmax that rounds to float16 at each step, and not once at its end.
+    "test_attention_4d_causal_fp16_expanded": (2e-3, 1e-7),
+}
+
 
 @dataclasses.dataclass
 class Case:
@@ -38,8 +48,8 @@ class Case:
 
 @dataclasses.dataclass
 class Verdict:
-    #: "passed", "random" (only dtypes and shapes can be checked), "refused" (at load, as
-    #: unsupported), "failed" (with any other error) or "wrong".
+    #: "passed", "near" (see NEAR), "random" (only dtypes and shapes can be checked), "refused" (at
+    #: load, as unsupported), "failed" (with any other error) or "wrong".
     kind: str
     why: str = ""
     on_cpu: bool = False  # Whether some step ran there.
@@ -118,10 +128,11 @@ def judge(client, case, device="cpu"):
     for i, (got, expected) in enumerate(zip(results, case.outputs, strict=True)):
         if random:
             got, expected = np.zeros_like(got), np.zeros_like(expected)
-        if why := difference(got, expected, case.rtol, case.atol):
+        if why := difference(got, expected, *NEAR.get(case.name, (case.rtol, case.atol))):
             return Verdict("wrong", f"output {i} {why}")
     on_cpu = device == "cpu" or any(part.device == "cpu" and part.num_steps for part in parts)
-    return Verdict("random" if random else "passed", on_cpu=on_cpu)
+    kind = "random" if random else "near" if case.name in NEAR else "passed"
+    return Verdict(kind, on_cpu=on_cpu)
 
 
 def _start(bin_dir, emulated):

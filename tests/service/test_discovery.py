@@ -145,11 +145,13 @@ def test_reflection(server, standard_message, version):
         question(file_containing_symbol="no.such.Thing"),
         question(file_containing_symbol=f"{SERVICE}.Run"),
         question(file_by_filename="google/protobuf/struct.proto"),
+        question(file_containing_symbol="tensord.onnx.v1.Model"),
     ]
-    services, missing, by_symbol, by_name = method(iter(questions), PATIENCE)
+    services, missing, by_symbol, by_name, private = method(iter(questions), PATIENCE)
     listed = {service.name for service in services.list_services_response.service}
     assert listed >= {SERVICE, "grpc.health.v1.Health", f"{package}.ServerReflection"}
-    assert missing.error_response.error_code == grpc.StatusCode.NOT_FOUND.value[0]
+    for reply in (missing, private):
+        assert reply.error_response.error_code == grpc.StatusCode.NOT_FOUND.value[0]
     files = [
         descriptor_pb2.FileDescriptorProto.FromString(
             reply.file_descriptor_response.file_descriptor_proto[0]
