@@ -61,7 +61,7 @@ class Mover {
     if (op_.move == SegmentMove::kPad || op_.move == SegmentMove::kUnpad) {
       loops_.copy(to, from, rows * bytes, stream_);
     } else {
-      loops_.copy_rows(to, from, op_.move == SegmentMove::kReverse ? -bytes : 0, rows, bytes,
+      loops_.copy_rows(to, bytes, from, op_.move == SegmentMove::kReverse ? -bytes : 0, rows, bytes,
                        stream_);
     }
   }
@@ -69,7 +69,7 @@ class Mover {
   void Fill(std::byte* to, int64_t bytes) const {
     if (fills_zeros_) return loops_.zero(to, bytes, stream_);
     const int64_t lines = bytes / kLineBytes;
-    loops_.copy_rows(to, pattern_.data(), 0, lines, kLineBytes, stream_);
+    loops_.copy_rows(to, kLineBytes, pattern_.data(), 0, lines, kLineBytes, stream_);
     std::memcpy(to + lines * kLineBytes, pattern_.data(), bytes % kLineBytes);
   }
 
