@@ -158,6 +158,14 @@ def test_softmax_of_any_line_bears_a_large_offset(run, rng, shape, axis):
     np.testing.assert_allclose(run("softmax", x, axis=axis), np.exp(expected), rtol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(20, 1), (20, 9), (LONG, 1)])
+def test_the_log_of_a_near_certainty_is_not_rounded_to_zero(run, shape):
+    x = np.full(shape, -40, np.float32)
+    x[5] = 0
+    y = run("log_softmax", x, axis=0)
+    np.testing.assert_allclose(y[5], -(shape[0] - 1) * np.exp(-40), rtol=1e-5)
+
+
 @pytest.mark.parametrize("length", [3, 50, LONG])
 def test_normalizations_of_any_length_bear_a_large_offset(run, rng, length):
     x = random_array(rng, "float32", (1, 2, length)) + np.float32(1e6)

@@ -1,4 +1,5 @@
-// KeyCode for vectors of 32-bit elements, and the filter by which top-k skips most of them.
+// KeyCode for vectors of 32-bit elements, the filter by which top-k skips most of them, and
+// the partition that shares a long sort out.
 #if defined(TENSORD_KERNELS_CPU_REDUCTION_KEYS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORD_KERNELS_CPU_REDUCTION_KEYS_INL_H_
 #undef TENSORD_KERNELS_CPU_REDUCTION_KEYS_INL_H_
@@ -88,6 +89,30 @@ inline int64_t PackUpTo(const uint32_t* keys, int64_t count, uint32_t bound, int
     if (keys[i] <= bound) pack(i);
   }
   return found;
+}
+
+template <typename Item>
+int64_t Partition(const Item* from, int64_t count, Item pivot, Item* to) {
+  const Tag<Item> d;
+  constexpr int64_t kStep = kLanes<Item>;
+  int64_t low = 0;
+  int64_t high = count;
+  // Whole vectors are stored at both ends, so the gap between them must hold two.
+  for (; high - low >= 2 * kStep; from += kStep) {
+    const auto v = hn::LoadU(d, from);
+    const auto above = hn::Gt(v, Splat(pivot));
+    const auto highs = static_cast<int64_t>(hn::CountTrue(d, above));
+    const auto lows_first = hn::CompressNot(v, above);
+    hn::StoreU(lows_first, d, to + low);
+    if constexpr (hn::CompressIsPartition<Item>::value) {
+      hn::StoreU(lows_first, d, to + high - kStep);
+    } else {
+      hn::StoreU(hn::Reverse(d, hn::Compress(v, above)), d, to + high - kStep);
+    }
+    low += kStep - highs;
+    high -= highs;
+  }
+  return low + PartitionOneByOne(from, high - low, pivot, to + low);
 }
 
 }  // namespace tensord::cpu::HWY_NAMESPACE::lines

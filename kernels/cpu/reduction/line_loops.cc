@@ -42,7 +42,9 @@ const KeyLoops* KeyTable() {
   static constexpr KeyLoops kLoops = {.encode = lines::Encode,
                                       .decode = lines::Decode,
                                       .encode_with_minima = lines::EncodeWithMinima,
-                                      .pack_up_to = lines::PackUpTo};
+                                      .pack_up_to = lines::PackUpTo,
+                                      .partition = lines::Partition<uint32_t>,
+                                      .partition_wide = lines::Partition<uint64_t>};
   return &kLoops;
 }
 

@@ -68,7 +68,24 @@ struct KeyLoops {
   // Writes key << 32 | (first + position) for each key up to `bound`, and returns how many.
   int64_t (*pack_up_to)(const uint32_t* keys, int64_t count, uint32_t bound, int64_t first,
                         uint64_t* items);
+  // Copies the items up to `pivot` to the start of `to`, and the others to its end, in any order.
+  // Returns the number of the former.
+  int64_t (*partition)(const uint32_t* from, int64_t count, uint32_t pivot, uint32_t* to);
+  int64_t (*partition_wide)(const uint64_t* from, int64_t count, uint64_t pivot, uint64_t* to);
 };
+
+// Writes each item at both ends, which spares a branch that could not be predicted.
+template <typename Item>
+int64_t PartitionOneByOne(const Item* from, int64_t count, Item pivot, Item* to) {
+  int64_t low = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Item item = from[i];
+    to[low] = item;
+    to[count - 1 - (i - low)] = item;
+    low += item <= pivot ? 1 : 0;
+  }
+  return low;
+}
 
 // For float, double and int64_t.
 template <typename T>

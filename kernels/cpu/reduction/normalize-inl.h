@@ -26,11 +26,12 @@ inline int64_t BatchOf(int64_t length) {
   return std::clamp<int64_t>(512 / length, 1, kLargestBatch);
 }
 
-// exp(x) for x up to 0, within 3 ULP, and 0 where that would be subnormal. Unlike a general one it
+// exp(x) for x up to 0, within 3 ULP, and 0 below -87.7. Unlike a general one it
 // needs no second path for the huge negative numbers that masks consist of.
 HWY_INLINE Vector<float> ExpUpToOne(Vector<float> x) {
-  const auto vanishes = hn::Lt(x, Splat(-87.33F));
-  x = hn::IfThenZeroElse(vanishes, x);
+  // Here the biased exponent is 0, and so the power. Of a NaN, x86 keeps the second operand.
+  const auto lowest = Splat(-88.0F);
+  x = HWY_ARCH_X86 ? hn::Max(lowest, x) : hn::IfThenElse(hn::Lt(x, lowest), lowest, x);
   // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
   const auto rounder = Splat(0x1.8p23F + 127);
   const auto biased = hn::MulAdd(x, Splat(1.44269504F), rounder);
@@ -42,7 +43,7 @@ HWY_INLINE Vector<float> ExpUpToOne(Vector<float> x) {
   series = hn::MulAdd(r, series, Splat(0.999999702F));
   series = hn::MulAdd(r, series, Splat(1.0F));
   const auto power = hn::ShiftLeft<23>(hn::BitCast(Tag<uint32_t>(), biased));
-  return hn::IfThenZeroElse(vanishes, hn::Mul(series, hn::BitCast(Tag<float>(), power)));
+  return hn::Mul(series, hn::BitCast(Tag<float>(), power));
 }
 
 template <class V, HWY_IF_T_SIZE_V(V, 8)>
@@ -71,22 +72,32 @@ HWY_INLINE T RowMaximum(const T* x, int64_t length) {
   return hn::ReduceMax(Tag<T>(), hn::Max(even, odd));
 }
 
-// Stores the powers unless y is null. Meanwhile fetches what lies `ahead`, for the next maximum.
-template <typename T>
+// Stores the powers and returns their sum. With kLog it stores nothing, and returns the sum less 1:
+// the maxima are counted apart, so that they do not swallow the small powers. Meanwhile it fetches
+// what lies `ahead`, for the next maximum.
+template <bool kLog, typename T>
 HWY_INLINE T SumPowers(const T* x, int64_t length, T maximum, T* y, int64_t ahead) {
   const Vector<T> shift = Splat(maximum);
   double total = 0;
+  Vector<T> maxima = Splat<T>(0);
   for (int64_t begin = 0; begin < length; begin += kSumBlock) {
     Vector<T> sum = Splat<T>(0);
     Walk<T>(begin, std::min(length, begin + kSumBlock), [&](int64_t i, auto part) HWY_ATTR {
       FetchAhead(x + i, ahead);
-      const Vector<T> shifted = hn::Sub(part.Load(x + i), shift);
-      const Vector<T> power = ExpUpToOne(part.Or(shifted, Splat(-T{INFINITY})));
+      const Vector<T> shifted = part.Or(hn::Sub(part.Load(x + i), shift), Splat(-T{INFINITY}));
+      Vector<T> power = ExpUpToOne(shifted);
+      if constexpr (kLog) {
+        const auto is_maximum = hn::Eq(shifted, Splat<T>(0));
+        maxima = hn::Add(maxima, hn::IfThenElseZero(is_maximum, power));
+        power = hn::IfThenZeroElse(is_maximum, power);
+      } else {
+        part.Store(power, y + i);
+      }
       sum = hn::Add(sum, power);
-      if (y != nullptr) part.Store(power, y + i);
     });
     total += hn::ReduceSum(Tag<T>(), sum);
   }
+  if constexpr (kLog) total += hn::ReduceSum(Tag<T>(), maxima) - 1;
   return static_cast<T>(total);
 }
 
@@ -101,12 +112,13 @@ void SoftmaxRows(SoftmaxAxis op, const T* x, int64_t rows, int64_t length, T* y)
     T* to = y + first * length;
     for (int64_t r = 0; r < count; ++r) maxima[r] = RowMaximum(from + r * length, length);
     for (int64_t r = 0; r < count; ++r) {
-      sums[r] = SumPowers(from + r * length, length, maxima[r], op.log ? nullptr : to + r * length,
-                          batch * length);
+      const int64_t at = r * length;
+      sums[r] = op.log ? SumPowers<true>(from + at, length, maxima[r], to + at, batch * length)
+                       : SumPowers<false>(from + at, length, maxima[r], to + at, batch * length);
     }
     for (int64_t r = 0; r < count; ++r, from += length, to += length) {
       const Vector<T> shift = Splat(maxima[r]);
-      const Vector<T> by = Splat(op.log ? std::log(sums[r]) : 1 / sums[r]);
+      const Vector<T> by = Splat(op.log ? std::log1p(sums[r]) : 1 / sums[r]);
       if (op.log) {
         Walk<T>(0, length, [&](int64_t i, auto part) HWY_ATTR {
           part.Store(hn::Sub(hn::Sub(part.Load(from + i), shift), by), to + i);
@@ -130,11 +142,13 @@ void SoftmaxColumns(SoftmaxAxis op, const T* x, const Columns& columns, T* y) {
   HWY_ALIGN T maxima[kWidestColumns];
   HWY_ALIGN T sums[kWidestColumns];
   HWY_ALIGN T totals[kWidestColumns];
+  HWY_ALIGN T ties[kWidestColumns];  // As in SumPowers: the maxima but one, for a logarithm.
   const Whole all;
   for (int64_t i = 0; i < padded; i += kLanes<T>) {
     all.Store(Splat(-T{INFINITY}), maxima + i);
     all.Store(Splat<T>(0), sums + i);
     all.Store(Splat<T>(0), totals + i);
+    all.Store(Splat<T>(-1), ties + i);
   }
   for (int64_t row = 0; row < length; ++row) {
     Walk<T>(0, width, [&](int64_t i, auto part) HWY_ATTR {
@@ -144,7 +158,12 @@ void SoftmaxColumns(SoftmaxAxis op, const T* x, const Columns& columns, T* y) {
   for (int64_t row = 0; row < length; ++row) {
     Walk<T>(0, width, [&](int64_t i, auto part) HWY_ATTR {
       const auto shifted = hn::Sub(part.Load(x + row * stride + i), all.Load(maxima + i));
-      const auto power = ExpUpToOne(shifted);
+      auto power = ExpUpToOne(shifted);
+      if (op.log) {
+        const auto is_maximum = hn::Eq(shifted, Splat<T>(0));
+        all.Store(hn::Add(all.Load(ties + i), hn::IfThenElseZero(is_maximum, power)), ties + i);
+        power = hn::IfThenZeroElse(is_maximum, power);
+      }
       all.Store(hn::Add(all.Load(sums + i), power), sums + i);
       part.Store(op.log ? shifted : power, y + row * stride + i);
     });
@@ -155,7 +174,7 @@ void SoftmaxColumns(SoftmaxAxis op, const T* x, const Columns& columns, T* y) {
     }
   }
   if (op.log) {
-    for (int64_t i = 0; i < width; ++i) totals[i] = std::log(totals[i]);
+    for (int64_t i = 0; i < width; ++i) totals[i] = std::log1p(totals[i] + ties[i]);
   } else {
     for (int64_t i = 0; i < padded; i += kLanes<T>) {
       all.Store(hn::Div(Splat<T>(1), all.Load(totals + i)), totals + i);

@@ -3,7 +3,6 @@
 #include "kernels/cpu/reduction/sort.h"
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <bit>
 #include <vector>
@@ -19,6 +18,8 @@ constexpr int64_t kLongestAlone = int64_t{1} << 17;
 constexpr int64_t kChunk = int64_t{1} << 16;
 // Up to this k, a long row is narrowed down to the best of each chunk.
 constexpr int64_t kFewBest = kChunk / 16;
+constexpr int64_t kMostBuckets = 2048;
+constexpr int64_t kSamplesPerBucket = 16;
 
 template <typename Item>
 auto* ForHighway(Item* items) {
@@ -42,53 +43,17 @@ void KeepLeast(Item* items, int64_t count, int64_t k) {
   if (k < count) hwy::VQSelect(ForHighway(items), count, k, hwy::SortAscending());
 }
 
-// Cuts the range of items into buckets of about equal size, by a sample.
+// As KeyLoops::partition.
 template <typename Item>
-class Splitters {
- public:
-  static constexpr int64_t kMostBuckets = 1024;
-  static constexpr int64_t kSamplesPerBucket = 16;
-
-  explicit Splitters(std::vector<Item> sample) {
-    SortItems(sample.data(), std::ssize(sample));
-    for (size_t i = kSamplesPerBucket; i < sample.size(); i += kSamplesPerBucket) {
-      bounds_.push_back(sample[i]);
-    }
-    lowest_ = bounds_.front();
-    highest_ = bounds_.back();
-    while (Bin(highest_) >= 32 * bounds_.size()) ++shift_;
-    bounds_.push_back(~Item{0});
-    first_in_bin_.resize(Bin(highest_) + 1);
-    uint16_t bucket = 0;
-    for (size_t bin = 0; bin < first_in_bin_.size(); ++bin) {
-      while (Bin(bounds_[bucket]) < bin) ++bucket;
-      first_in_bin_[bin] = bucket;
-    }
+int64_t Partition(const KeyLoops& loops, const Item* from, int64_t count, Item pivot, Item* to) {
+  if constexpr (sizeof(Item) == 4) {
+    return loops.partition(from, count, pivot, to);
+  } else if constexpr (sizeof(Item) == 8) {
+    return loops.partition_wide(from, count, pivot, to);
+  } else {
+    return PartitionOneByOne(from, count, pivot, to);
   }
-
-  // A table leaves so few bounds to compare with that a search is rare.
-  void Classify(const Item* items, int64_t count, uint16_t* buckets) const {
-    const Item* bounds = bounds_.data();
-    for (int64_t i = 0; i < count; ++i) {
-      const Item item = items[i];
-      size_t bucket = first_in_bin_[Bin(std::min(std::max(item, lowest_), highest_))];
-      bucket += bounds[bucket] < item ? 1 : 0;
-      if (bounds[bucket] < item) [[unlikely]] {
-        bucket = std::lower_bound(bounds + bucket, bounds + bounds_.size(), item) - bounds;
-      }
-      buckets[i] = static_cast<uint16_t>(bucket);
-    }
-  }
-
- private:
-  Item Bin(Item item) const { return (item - lowest_) >> shift_; }
-
-  std::vector<Item> bounds_;  // The highest item of each bucket.
-  std::vector<uint16_t> first_in_bin_;
-  Item lowest_ = 0;
-  Item highest_ = 0;
-  int shift_ = 0;
-};
+}
 
 // Which way a step goes, and where its scratch memory lies.
 struct SortPlan {
@@ -97,22 +62,20 @@ struct SortPlan {
         length(step.inputs[0].shape[1]),
         k(step.outputs[0].shape[1]),
         chunks(DivideUp(length, kChunk)),
-        buckets(std::clamp<int64_t>(length / (kChunk / 2), 8, Splitters<uint32_t>::kMostBuckets)) {
+        buckets(std::clamp<int64_t>(std::bit_ceil<uint64_t>(chunks), 8, kMostBuckets)) {
     const bool packed = step.outputs.size() > 1;
-    const int64_t item_bytes = packed ? 2 * ElementBytes(step.inputs[0].dtype) : 0;
+    const int64_t item_bytes = (packed ? 2 : 1) * ElementBytes(step.inputs[0].dtype);
     const auto lined = [](int64_t bytes) { return DivideUp(bytes, kLineBytes) * kLineBytes; };
     if (length > kLongestAlone) way = packed && k <= kFewBest ? kByChunks : kByBuckets;
-    if (way == kByBuckets) {
-      second = lined(length * item_bytes);
-      third = second + lined(chunks * buckets * sizeof(int64_t));
-      bytes = third + length * sizeof(uint16_t);
-      return;
-    }
-    // Items, then keys.
+    // A lane holds items, then keys.
     const int64_t held = way == kAlone ? length : kChunk;
-    lane_bytes = packed ? lined(held * (item_bytes + sizeof(uint32_t))) : 0;
-    second = lane_bytes * threads;
-    bytes = second + (way == kByChunks ? rows * chunks * k * item_bytes : 0);
+    if (packed || way == kByBuckets) lane_bytes = lined(held * (item_bytes + sizeof(uint32_t)));
+    bytes = second = lane_bytes * threads;
+    if (way == kByChunks) bytes += rows * chunks * k * item_bytes;
+    if (way == kByBuckets) {
+      third = second + (packed ? 2 : 1) * length * item_bytes;
+      bytes = third + chunks * (buckets + 1) * sizeof(int32_t);
+    }
   }
 
   enum Way : uint8_t { kAlone, kByChunks, kByBuckets };
@@ -124,7 +87,7 @@ struct SortPlan {
   int64_t buckets;
   Way way = kAlone;
   int64_t lane_bytes = 0;
-  // Offsets of the parts after the first.
+  // Offsets of the parts after the lanes.
   int64_t second = 0;
   int64_t third = 0;
   int64_t bytes = 0;
@@ -152,7 +115,6 @@ class Sorter {
  private:
   static constexpr bool kPacked = sizeof(Item) > sizeof(Bits);
   static constexpr int kPositionBits = 8 * (sizeof(Item) - sizeof(Bits));
-  static constexpr int64_t kBatch = 1024;
 
   const Bits* Row(int64_t row) const { return x_ + row * plan_.length; }
 
@@ -274,73 +236,75 @@ class Sorter {
     });
   }
 
-  Splitters<Item> Sample(const Bits* x) const {
-    std::vector<Item> sample(plan_.buckets * Splitters<Item>::kSamplesPerBucket);
+  // Sorted; every kSamplesPerBucket-th of them is a bound between two buckets.
+  std::vector<Item> Sample(const Bits* x) const {
+    std::vector<Item> sample(plan_.buckets * kSamplesPerBucket);
     const int64_t gap = plan_.length / std::ssize(sample);
     for (size_t i = 0; i < sample.size(); ++i) {
       // Uneven steps, so that a period in the data does not deceive it.
       const auto jitter = static_cast<int64_t>((i * 0x9e3779b97f4a7c15 >> 32) % gap);
       MakeItems(x, i * gap + jitter, 1, &sample[i]);
     }
-    return Splitters<Item>(std::move(sample));
+    SortItems(sample.data(), std::ssize(sample));
+    return sample;
   }
 
-  // Calls visit(chunk, first, count, items) for all of x, by batches. Returns as MakeItems does.
-  bool ForEachBatch(const Bits* x,
-                    absl::FunctionRef<void(int64_t, int64_t, int64_t, const Item*)> visit) const {
-    std::atomic<bool> lossy = false;
-    context_.ForEachPiece(plan_.chunks, [&](int64_t chunk) {
-      std::array<Item, kBatch> items;
-      const int64_t end = std::min(plan_.length, (chunk + 1) * kChunk);
-      for (int64_t first = chunk * kChunk; first < end; first += kBatch) {
-        const int64_t count = std::min(kBatch, end - first);
-        if (MakeItems(x, first, count, items.data())) lossy.store(true, std::memory_order_relaxed);
-        visit(chunk, first, count, items.data());
+  // Leaves a chunk's items in `staged` by bucket, and in `cuts` where each bucket begins. Halving
+  // again and again within the cache is faster than sending each item straight to its bucket.
+  // Returns as MakeItems does.
+  bool GroupChunk(const Bits* x, int64_t chunk, const std::vector<Item>& sample, Item* staged,
+                  Item* spare, int32_t* cuts) const {
+    const int64_t buckets = plan_.buckets;
+    const int64_t count = std::min(kChunk, plan_.length - chunk * kChunk);
+    Item* from = staged;
+    Item* to = spare;
+    if (std::countr_zero(static_cast<uint64_t>(buckets)) % 2 == 1) std::swap(from, to);
+    const bool lossy = MakeItems(x, chunk * kChunk, count, from);
+    cuts[0] = 0;
+    cuts[buckets] = static_cast<int32_t>(count);
+    for (int64_t half = buckets / 2; half > 0; half /= 2) {
+      for (int64_t middle = half; middle < buckets; middle += 2 * half) {
+        const int32_t begin = cuts[middle - half];
+        cuts[middle] = begin + Partition(loops_, from + begin, cuts[middle + half] - begin,
+                                         sample[middle * kSamplesPerBucket], to + begin);
       }
-    });
+      std::swap(from, to);
+    }
     return lossy;
   }
 
-  // A sample sort: counts the items of each chunk by bucket, moves them there, and sorts those
-  // buckets that begin before k.
+  // A sample sort: groups each chunk by bucket, then collects and sorts those buckets that begin
+  // before k.
   void SortByBuckets(int64_t row) const {
     const int64_t buckets = plan_.buckets;
-    Item* sorted = Scratch<Item>(0);
+    Item* staged = Scratch<Item>(plan_.second);
+    Item* sorted = staged + plan_.length;
     if constexpr (!kPacked) sorted = values_ + row * plan_.length;
-    auto* places = Scratch<int64_t>(plan_.second);  // [chunks, buckets].
-    auto* bucket_of = Scratch<uint16_t>(plan_.third);
+    const auto cuts_of = [&](int64_t chunk) {
+      return Scratch<int32_t>(plan_.third) + chunk * (buckets + 1);
+    };
 
-    const Splitters<Item> splitters = Sample(Row(row));
-    const bool lossy =
-        ForEachBatch(Row(row), [&](int64_t chunk, int64_t first, int64_t count, const Item* items) {
-          int64_t* counts = places + chunk * buckets;
-          if (first == chunk * kChunk) std::fill_n(counts, buckets, 0);
-          splitters.Classify(items, count, bucket_of + first);
-          for (int64_t i = 0; i < count; ++i) ++counts[bucket_of[first + i]];
-        });
-    if (context_.stopped()) return;
-
-    std::vector<int64_t> starts(buckets + 1);
-    for (int64_t chunk = 0; chunk < plan_.chunks; ++chunk) {
-      for (int64_t i = 0; i < buckets; ++i) {
-        starts[i + 1] += std::exchange(places[chunk * buckets + i], starts[i + 1]);
+    const std::vector<Item> sample = Sample(Row(row));
+    std::atomic<bool> lossy = false;
+    context_.ForEachPieceInLane(plan_.chunks, [&](int64_t chunk, int lane) {
+      Item* spare = Scratch<Item>(lane * plan_.lane_bytes);
+      if (GroupChunk(Row(row), chunk, sample, staged + chunk * kChunk, spare, cuts_of(chunk))) {
+        lossy = true;
       }
-    }
-    for (int64_t i = 0; i < buckets; ++i) starts[i + 1] += starts[i];
-
-    ForEachBatch(Row(row), [&](int64_t chunk, int64_t first, int64_t count, const Item* items) {
-      int64_t* next = places + chunk * buckets;
-      for (int64_t i = 0; first == chunk * kChunk && i < buckets; ++i) next[i] += starts[i];
-      const uint16_t* ids = bucket_of + first;
-      for (int64_t i = 0; i < count; ++i) sorted[next[ids[i]]++] = items[i];
     });
     if (context_.stopped()) return;
 
     context_.ForEachPiece(buckets, [&](int64_t bucket) {
-      const int64_t begin = starts[bucket];
+      int64_t begin = 0;
+      for (int64_t chunk = 0; chunk < plan_.chunks; ++chunk) begin += cuts_of(chunk)[bucket];
       if (begin >= plan_.k) return;
-      SortItems(sorted + begin, starts[bucket + 1] - begin);
-      Write(sorted + begin, std::min(plan_.k, starts[bucket + 1]) - begin, row, begin);
+      Item* end = sorted + begin;
+      for (int64_t chunk = 0; chunk < plan_.chunks; ++chunk) {
+        const Item* items = staged + chunk * kChunk;
+        end = std::copy(items + cuts_of(chunk)[bucket], items + cuts_of(chunk)[bucket + 1], end);
+      }
+      SortItems(sorted + begin, end - sorted - begin);
+      Write(sorted + begin, std::min(plan_.k, end - sorted) - begin, row, begin);
     });
     if (lossy && !context_.stopped()) RestoreSharedKeys(row);
   }

@@ -191,14 +191,14 @@ void LaunchSort(const SortRows& op, const Launcher& launcher) {
   const Step& step = launcher.step;
   const View& x = step.inputs[0];
   const StepContext& context = launcher.context;
-  SortParameters p = {.x = context.inputs[0],
-                      .values = context.outputs[0],
-                      .positions = reinterpret_cast<int64_t*>(OrNull(context.outputs, 1)),
-                      .rows = x.shape[0],
-                      .length = x.shape[1],
-                      .narrow_code = KeyCode<uint32_t>::For(x.dtype, op),
-                      .wide_code = KeyCode<uint64_t>::For(x.dtype, op),
-                      .guard = launcher.guard()};
+  SortRowsParameters p = {.x = context.inputs[0],
+                          .values = context.outputs[0],
+                          .positions = reinterpret_cast<int64_t*>(OrNull(context.outputs, 1)),
+                          .rows = x.shape[0],
+                          .length = x.shape[1],
+                          .narrow_code = KeyCode<uint32_t>::For(x.dtype, op),
+                          .wide_code = KeyCode<uint64_t>::For(x.dtype, op),
+                          .guard = launcher.guard()};
   p.span_shift = static_cast<int>(std::bit_width(std::min<uint64_t>(p.length, kSortTile) - 1));
   p.to = RunsOf(step, int64_t{1} << p.span_shift);
   if (p.to.count.value > 1) p.to.items = context.scratch;
@@ -212,7 +212,7 @@ void LaunchSort(const SortRows& op, const Launcher& launcher) {
           context.scratch + (p.from.items == context.scratch ? SortScratch(op, step) / 2 : 0);
     }
     p.parts = MakeDivisor(CeilDiv(p.to.kept, kMergedByThread));
-    launcher.Launch("merge_runs", MergeRunsKernel(SizeOf(x.dtype)),
+    launcher.Launch("merge_runs", MergeRowRunsKernel(SizeOf(x.dtype)),
                     {CeilDiv(p.rows * p.to.count.value * p.parts.value, kBlock)}, p);
   }
 }

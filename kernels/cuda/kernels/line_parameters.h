@@ -97,7 +97,7 @@ struct SortedRuns {
 };
 
 // The first kernel sorts runs in shared memory, by tiles; the second merges them in pairs.
-struct SortParameters {
+struct SortRowsParameters {
   const std::byte* x;
   std::byte* values;
   int64_t* positions;  // May be null.
@@ -114,7 +114,7 @@ struct SortParameters {
 inline constexpr int kSortTile = 2048;
 inline constexpr int kMergedByThread = 8;
 const void* SortTilesKernel(size_t element_bytes);
-const void* MergeRunsKernel(size_t element_bytes);
+const void* MergeRowRunsKernel(size_t element_bytes);
 
 }  // namespace tensord::cuda
 

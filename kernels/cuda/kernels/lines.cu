@@ -124,10 +124,19 @@ __global__ void __launch_bounds__(kBlock)
     ForEachElement(seat, x, stride, [&](int, int, T value) { largest = larger(largest, value); });
     largest = JoinLanes(p.layout, largest, larger);
     T sums[kLineLoads] = {};
-    ForEachElement(seat, x, stride,
-                   [&](int n, int, T value) { sums[n] += std::exp(value - largest); });
-    const T sum = JoinLanes(p.layout, SumOf(sums), [](T a, T b) { return a + b; });
-    const T by = p.log ? std::log(sum) : 1 / sum;
+    // The maxima are counted apart, so that they do not swallow the small powers.
+    T maxima = 0;
+    ForEachElement(seat, x, stride, [&](int n, int, T value) {
+      const T shifted = value - largest;
+      maxima += shifted == 0 ? 1 : 0;
+      sums[n] += shifted == 0 ? 0 : std::exp(shifted);
+    });
+    using Pair = Pack<T, 2>;
+    const Pair total = JoinLanes(p.layout, Pair{{maxima, SumOf(sums)}}, [](Pair a, Pair b) {
+      return Pair{{a.lanes[0] + b.lanes[0], a.lanes[1] + b.lanes[1]}};
+    });
+    const T rest = (total.lanes[0] - 1) + total.lanes[1];
+    const T by = p.log ? std::log1p(rest) : 1 / (1 + rest);
     ForEachElement(seat, x, stride, [&](int, int j, T value) {
       const T shifted = value - largest;
       Store(As<T>(p.y) + seat.line + j * stride, p.log ? shifted - by : std::exp(shifted) * by);

@@ -20,7 +20,7 @@ struct alignas(2 * sizeof(Bits)) SortItem {
 };
 
 template <typename Bits>
-TENSORD_DEVICE const KeyCode<Bits>& CodeOf(const SortParameters& p) {
+TENSORD_DEVICE const KeyCode<Bits>& CodeOf(const SortRowsParameters& p) {
   if constexpr (sizeof(Bits) == 4) {
     return p.narrow_code;
   } else {
@@ -33,7 +33,7 @@ TENSORD_DEVICE int64_t ItemsInRun(const SortedRuns& runs, int64_t run, int64_t l
 }
 
 template <typename Bits>
-TENSORD_DEVICE void Put(const SortParameters& p, int64_t row, int64_t run, int64_t i,
+TENSORD_DEVICE void Put(const SortRowsParameters& p, int64_t row, int64_t run, int64_t i,
                         SortItem<Bits> item) {
   const int64_t at = row * p.to.row_items + run * p.to.kept + i;
   if (p.to.items != nullptr) return Store(As<SortItem<Bits>>(p.to.items) + at, item);
@@ -47,7 +47,7 @@ TENSORD_DEVICE void Put(const SortParameters& p, int64_t row, int64_t run, int64
 
 // Short rows share a tile.
 template <typename Bits>
-__global__ void __launch_bounds__(kBlock) SortTiles(const __grid_constant__ SortParameters p) {
+__global__ void __launch_bounds__(kBlock) SortTiles(const __grid_constant__ SortRowsParameters p) {
   if (Skipped(p.guard)) return;
   using Item = SortItem<Bits>;
   auto& tile = Shared<Pack<Item, kSortTile>>().lanes;
@@ -95,7 +95,8 @@ __global__ void __launch_bounds__(kBlock) SortTiles(const __grid_constant__ Sort
 
 // Each thread searches for the point in both runs at which its few results begin.
 template <typename Bits>
-__global__ void __launch_bounds__(kBlock) MergeRuns(const __grid_constant__ SortParameters p) {
+__global__ void __launch_bounds__(kBlock)
+    MergeRowRuns(const __grid_constant__ SortRowsParameters p) {
   if (Skipped(p.guard)) return;
   using Item = SortItem<Bits>;
   const int64_t work = p.rows * p.to.count.value * p.parts.value;
@@ -142,8 +143,8 @@ const void* SortTilesKernel(size_t element_bytes) {
   return element_bytes == 4 ? Entry<SortTiles<uint32_t>>() : Entry<SortTiles<uint64_t>>();
 }
 
-const void* MergeRunsKernel(size_t element_bytes) {
-  return element_bytes == 4 ? Entry<MergeRuns<uint32_t>>() : Entry<MergeRuns<uint64_t>>();
+const void* MergeRowRunsKernel(size_t element_bytes) {
+  return element_bytes == 4 ? Entry<MergeRowRuns<uint32_t>>() : Entry<MergeRowRuns<uint64_t>>();
 }
 
 }  // namespace tensord::cuda

@@ -116,8 +116,15 @@ View SoftmaxOfReals(Builder& b, const View& x, int axis, bool log) {
   if (length > kLongestRow) {
     const View shifted = Sub(b, x, Reduce(b, FoldOp::kMax, x, {axis}, true));
     const View powers = Exp(b, shifted);
-    const View sum = Reduce(b, FoldOp::kSum, powers, {axis}, true);
-    return log ? Sub(b, shifted, Log(b, sum)) : Div(b, powers, sum);
+    const auto sum = [&](const View& terms) {
+      return Reduce(b, FoldOp::kSum, terms, {axis}, true);
+    };
+    if (!log) return Div(b, powers, sum(powers));
+    // The maxima are counted apart, so that they do not swallow the small powers.
+    const View is_maximum = Equal(b, shifted, 0.0);
+    const View ties = Sub(b, sum(Cast(b, is_maximum, x.dtype)), 1.0);
+    const View rest = Add(b, ties, sum(Where(b, is_maximum, 0.0, powers)));
+    return Sub(b, shifted, Apply(b, MapOp::kLog1p, {rest}));
   }
   if (inner > 1 && (length > kLongestColumn || (inner < kNarrowestColumns && length > 16))) {
     const int last = x.rank() - 1;
