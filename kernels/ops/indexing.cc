@@ -1,4 +1,5 @@
 // Operators that read or write elements at a client's indices.
+#include "absl/functional/function_ref.h"
 #include "kernels/graph/lower/check.h"
 #include "kernels/graph/lower/movement.h"
 #include "kernels/ops/moving.h"
@@ -39,12 +40,57 @@ absl::StatusOr<Views> GatherElements(Builder& b, const Args& args) {
       TakeAlong(b, data, CheckedIndices(b, NamedInput(args, "indices"), data, axis), axis)};
 }
 
-Combine CombineOf(const Args& args) {
+// Applies updates, of any dtype, to data of that dtype at the operator's indices.
+using Scatterer = absl::FunctionRef<View(const View& data, const View& updates, Combine combine)>;
+
+// An int64 or uint64 divided by a positive number, rounded down.
+struct Division {
+  View quotient;
+  View remainder;
+};
+
+Division DivideDown(Builder& b, const View& x, Term divisor) {
+  // Taking the remainder off first could overflow.
+  const View remainder = Apply(b, MapOp::kMod, {x, divisor});
+  const View rounded_up = Less(b, Apply(b, MapOp::kFmod, {x, divisor}), 0.0);
+  return {Sub(b, Div(b, x, divisor), Cast(b, rounded_up, x.dtype)), remainder};
+}
+
+// The mean of each element and its updates.
+View ScatterMean(Builder& b, const View& data, const View& updates, Scatterer scatter) {
+  const auto sum = [&](const View& x, const View& more, DType dtype) {
+    return scatter(Cast(b, x, dtype), Cast(b, more, dtype), Combine::kAdd);
+  };
+  const bool real = kFloatTypes.contains(data.dtype);
+  const DType total = real ? DType::kFloat64 : DType::kInt64;
+  const View count = sum(Full(b, total, data.shape, 1), Full(b, total, updates.shape, 1), total);
+  if (real) return Cast(b, Div(b, sum(data, updates, total), count), data.dtype);
+  // Long division in two digits of 32 bits, whose sums do not overflow.
+  constexpr double kBase = 0x1p32;
+  const DType wide = data.dtype == DType::kUInt64 ? data.dtype : total;
+  const Division x = DivideDown(b, Cast(b, data, wide), kBase);
+  const Division more = DivideDown(b, Cast(b, updates, wide), kBase);
+  const Division high = DivideDown(b, sum(x.quotient, more.quotient, total), count);
+  const View low = Add(b, Mul(b, high.remainder, kBase), sum(x.remainder, more.remainder, total));
+  return Cast(b, Add(b, Mul(b, high.quotient, kBase), Div(b, low, count)), data.dtype);
+}
+
+// Scatters as the setting "reduction" says.
+absl::StatusOr<Views> Reduced(Builder& b, const Args& args, Scatterer scatter) {
+  const View& data = args.Input("data");
+  const View& updates = args.Input("updates");
   const std::string_view reduction = args.Choice("reduction");
-  if (reduction == "add") return Combine::kAdd;
-  if (reduction == "mul") return Combine::kMul;
-  if (reduction == "max") return Combine::kMax;
-  return reduction == "min" ? Combine::kMin : Combine::kSet;
+  if (reduction == "mean" && data.dtype == DType::kBool) {
+    return Invalid("reduction \"mean\" needs numbers, but data is bool; cast converts it");
+  }
+  if (data.size() == 0 || updates.size() == 0) return Views{data};
+  if (reduction == "mean") return Views{ScatterMean(b, data, updates, scatter)};
+  Combine combine = Combine::kSet;
+  if (reduction == "add") combine = Combine::kAdd;
+  if (reduction == "mul") combine = Combine::kMul;
+  if (reduction == "max") combine = Combine::kMax;
+  if (reduction == "min") combine = Combine::kMin;
+  return Views{scatter(data, updates, combine)};
 }
 
 absl::Status CheckUpdates(const View& updates, Dims shape) {
@@ -56,10 +102,11 @@ absl::Status CheckUpdates(const View& updates, Dims shape) {
 absl::StatusOr<Views> ScatterElements(Builder& b, const Args& args) {
   TD_ASSIGN_OR_RETURN(const int axis, ElementsAxis(args));
   const View& data = args.Input("data");
-  const View& updates = args.Input("updates");
-  TD_RETURN_IF_ERROR(CheckUpdates(updates, args.Input("indices").shape));
+  TD_RETURN_IF_ERROR(CheckUpdates(args.Input("updates"), args.Input("indices").shape));
   const View indices = CheckedIndices(b, NamedInput(args, "indices"), data, axis);
-  return Views{ScatterAlong(b, data, indices, updates, axis, CombineOf(args))};
+  return Reduced(b, args, [&](const View& x, const View& updates, Combine combine) {
+    return ScatterAlong(b, x, indices, updates, axis, combine);
+  });
 }
 
 // Tuples of indices into the axes of data from `first` to before `end`, as single ones.
@@ -125,16 +172,14 @@ absl::StatusOr<Views> GatherNd(Builder& b, const Args& args) {
 }
 
 absl::StatusOr<Views> ScatterNd(Builder& b, const Args& args) {
-  const View& data = args.Input("data");
-  const View& updates = args.Input("updates");
   TD_ASSIGN_OR_RETURN(const Tuples tuples, ReadTuples(b, args, 0));
-  TD_RETURN_IF_ERROR(CheckUpdates(updates, tuples.picked));
-  if (data.size() == 0 || updates.size() == 0) return Views{data};
-  const int64_t width = Product(data.shape, tuples.end, data.rank());
-  const View rows =
-      ScatterRows(b, Reshape(b, data, {-1, width}), Reshape(b, tuples.positions, {-1}),
-                  Reshape(b, updates, {-1, width}), CombineOf(args));
-  return Views{Reshape(b, rows, data.shape)};
+  TD_RETURN_IF_ERROR(CheckUpdates(args.Input("updates"), tuples.picked));
+  return Reduced(b, args, [&](const View& x, const View& updates, Combine combine) {
+    const int64_t width = Product(x.shape, tuples.end, x.rank());
+    const View rows = ScatterRows(b, Reshape(b, x, {-1, width}), Reshape(b, tuples.positions, {-1}),
+                                  Reshape(b, updates, {-1, width}), combine);
+    return Reshape(b, rows, x.shape);
+  });
 }
 
 // Requires one integer from 0 to `highest` for each of a batch, and returns them as int64.
@@ -222,9 +267,11 @@ constexpr std::string_view kElementsDoc =
     "the other axes.";
 
 Schema& AddReduction(Schema& schema) {
-  return schema.Choice("reduction", {"none", "add", "mul", "max", "min"},
-                       "How an update meets what is there. Updates apply in row-major order, so "
-                       "with none the last of a repeated index wins.");
+  return schema.Choice(
+      "reduction", {"none", "add", "mul", "max", "min", "mean"},
+      "How an update meets what is there. Updates apply in row-major order, so "
+      "with none the last of a repeated index wins. mean counts the element itself too, "
+      "and rounds integers down.");
 }
 
 }  // namespace

@@ -180,6 +180,17 @@ def test_scatters_apply_updates_in_order(run, rng, dtype):
         assert_same(y, scattered(x, key, updates, reduction))
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float16"])
+def test_the_mean_of_a_scatter_does_not_overflow(run, rng, dtype):
+    x, updates = (random_array(rng, dtype, size) for size in (9, 12))
+    ids = rng.integers(0, 8, 12)
+    groups = [[x[i].item(), *updates[ids == i].tolist()] for i in range(9)]
+    means = [sum(g) / len(g) if dtype in FLOATS else sum(g) // len(g) for g in groups]
+    expected = np.array(means, dtype)
+    assert_same(run("scatter_elements", x, ids, updates, reduction="mean"), expected)
+    assert_same(run("scatter_nd", x, ids[:, None], updates, reduction="mean"), expected)
+
+
 @pytest.mark.parametrize("shape", [(300_000,), (9000, 40)])
 def test_threads_share_a_scatter_without_changing_a_bit(both_devices, rng, shape):
     x = random_array(rng, "float32", (50, *shape[1:]))
