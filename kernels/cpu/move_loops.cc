@@ -210,7 +210,9 @@ void CopyRows(std::byte* to, int64_t to_stride, const std::byte* from, int64_t f
   WithRowWriter(to, row_bytes, stream, [=](auto writer) HWY_ATTR {
     // The processor does not fetch ahead well for rows of a few lines with gaps between them.
     constexpr int64_t kRowsAhead = 16;
-    const int64_t fetch_bytes = writer.bytes >= kLine && writer.bytes < kLongRow ? writer.bytes : 0;
+    const bool fetches = writer.bytes >= kLine && writer.bytes < kLongRow &&
+                         from_stride != writer.bytes && from_stride != 0;
+    const int64_t fetch_bytes = fetches ? writer.bytes : 0;
     for (int64_t i = 0; i < rows; ++i) {
       const int64_t ahead = (i + kRowsAhead) * from_stride;
       for (int64_t at = 0; at < fetch_bytes; at += kLine) Prefetch(from, ahead + at);

@@ -104,7 +104,7 @@ void AddJoinCases(CaseTable& table) {
                          b.Input(kFloat32, {20, 2})};
     b.Apply(Join{{{0}, {3}, {36}}}, parts, kFloat32, {20, 38});
   });
-  table.AddLarge("join/int16/parts=1000", ConcatCase(kInt16, {7, 0}, 1, Numbers(1000, 3)));
+  table.AddLarge("join/int16/parts=1000", ConcatCase(kInt16, {13, 0}, 1, Numbers(1000, 3)));
   table.AddLarge("join/float32/margins,large", MarginsCase(kFloat32, 301, 257));
 }
 
@@ -183,7 +183,7 @@ void AddScatterCases(CaseTable& table) {
   table.AddLarge("scatter/float32/add,rows,large",
                  ScatterCase(kFloat32, kAdd, {1, 900, 32}, {1, 5000, 1}));
   table.AddLarge("scatter/float32/add,flat,large",
-                 ScatterCase(kFloat32, kAdd, {1, 9001, 1}, {1, 40000, 1}));
+                 ScatterCase(kFloat32, kAdd, {1, 20001, 1}, {1, 40000, 1}));
 }
 
 // About one element in `one_in` is true; none if that is 0.

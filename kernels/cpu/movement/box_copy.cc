@@ -61,6 +61,11 @@ void CopyTile(std::byte* to, const std::byte* from, int64_t word, Axis rows, Axi
   alignas(kLineBytes) std::array<std::byte, kTileBytes> tile;
   const int64_t row_bytes = rows.size * word;
   transpose(tile.data(), row_bytes, from, rows.from, rows.size, columns.size);
+  // The next tile lies further along the same rows, which are too many for the processor to follow.
+  const int64_t width = columns.size * word;
+  for (int64_t row = 0; stream && row < rows.size; ++row) {
+    for (int64_t at = width; at < 2 * width; at += kLineBytes) Prefetch(from, row * rows.from + at);
+  }
   BestMoveLoops().copy_rows(to, columns.to, tile.data(), row_bytes, columns.size, row_bytes,
                             stream);
 }

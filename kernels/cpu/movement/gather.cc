@@ -65,6 +65,9 @@ void GatherWords(std::byte* to, const Source& source, const std::byte* from, int
   const int64_t size = source.size;
   const int64_t stride = source.stride;
   if (axis.from == 0 && axis.index == 1 && stride == sizeof(Word)) {
+    // Most lines of the axis will be needed, and they come sooner in order.
+    for (int64_t at = 0; size <= 4 * count && at < size * stride; at += kLineBytes)
+      Prefetch(from, at);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) {
       memcpy(to + i * sizeof(Word), from + FromStart(indices[i], size) * sizeof(Word),

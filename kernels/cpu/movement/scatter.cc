@@ -17,7 +17,7 @@ struct Line {
   const std::byte* updates;
   Indices indices;  // As many as there are updates.
   int64_t stride;
-  int64_t step;
+  int64_t step;  // 1; or 0, and then `stride` is 1.
   int64_t size;
   // Updates for other positions than these are left out.
   int64_t low;
@@ -41,6 +41,14 @@ void CombineLine(const Line& shared) {
   const Line line = shared;  // A copy, which stores cannot alias.
   T* y = reinterpret_cast<T*>(line.y);
   const T* updates = reinterpret_cast<const T*>(line.updates);
+  if (sizeof(T) >= 4 && line.indices.wide && line.step == 0 && line.high - line.low == line.size) {
+    const auto* indices = static_cast<const int64_t*>(line.indices.data);
+    for (int64_t i = 0; i < line.indices.count; ++i) {
+      T& element = y[FromStart(indices[i], line.size)];
+      element = Combined(kCombine, element, updates[i]);
+    }
+    return;
+  }
   for (int64_t i = 0; i < line.indices.count; ++i) {
     const int64_t index = FromStart(line.indices[i], line.size);
     if (static_cast<uint64_t>(index - line.low) >= static_cast<uint64_t>(line.high - line.low)) {
