@@ -1,4 +1,4 @@
-"""Products, convolutions and attention beside NumPy and ONNX, where ONNX's node tests do not look."""
+"""Products, convolutions and attention: what ONNX's node tests leave out."""
 
 import functools
 
@@ -208,8 +208,8 @@ def convolved(x, w, strides, dilations, pads, group):
     y = 0
     for tap in np.ndindex(w.shape[2:]):
         first = np.array(tap) * dilations
-        part = x[:, :, *map(slice, first, first + x.shape[2:] - reach, strides)]
-        weights = wide(w)[:, :, *tap].reshape(group, -1, w.shape[1])
+        part = x[(..., *map(slice, first, first + x.shape[2:] - reach, strides))]
+        weights = wide(w)[(..., *tap)].reshape(group, -1, w.shape[1])
         y = y + weights @ part.reshape(len(x), group, w.shape[1], -1)
     return y.reshape(len(x), len(w), *part.shape[2:])
 
