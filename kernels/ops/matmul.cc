@@ -259,7 +259,7 @@ void AddMatMulOps(Registry& ops) {
       .Index("group_indices", "[m, picks], from 0 to groups - 1.")
       .InputLike("bias", "input", "[groups, n]: each group's row is added to its products.")
       .Optional()
-      .Attr("trans_b", Kind::kBool, false, "weights is [groups, n, k].")
+      .Attr("trans_b", Kind::kInt, 0.0, "Unless 0, weights is [groups, n, k].")
       .Example(R"({"inputs": [{"dtype": "float32", "values": [[1, 2], [3, 4]]},
                               {"dtype": "float32", "values": [[[1], [0]], [[0], [1]]]},
                               {"dtype": "int64", "values": [[1], [0]]}]})");

@@ -90,6 +90,8 @@ void AddProductCases(CaseTable& table) {
     AddProduct(table, f32, {{m, 21}, {21, m <= 2 ? 171 : 43}});
     AddProduct(table, f32, {{m, 131}, {131, 7}, "nt"});
   }
+  AddProduct(table, f32, {{14, 9}, {9, 181}});
+  AddProduct(table, f32, {{20, 11}, {11, 1024}, "nn", {}, {}, Size::kLarge});
   AddProduct(table, f32, {{37, 19}, {19, 1}, "nt"});
   AddProduct(table, f32, {{37, 19}, {19, 1}, "tn"});
   AddProduct(table, f32, {{66, 261}, {261, 18}, "tt", {66, 18}, {.alpha = -0.5}});
@@ -169,10 +171,13 @@ void AddConvolutionCases(CaseTable& table) {
       {{2, 2, 7, 41}, {4, 1, 3, 5}, {2, 4, 3, 21}, {{2, 2}, {2, 1}, {1, 2}, 2}},
       {{1, 2, 9}, {2, 1, 2}, {1, 2, 5}, {{3}, {2}, {4}, 2, false, Epilogue::kSigmoid}},
       {{1, 1, 40, 1100}, {1, 1, 3, 3}, {1, 1, 40, 1100}, same, Size::kLarge},
+      // Winograd's, and its way out.
+      {{1, 24, 12, 15}, {25, 24, 3, 3}, {1, 25, 13, 13}, {{1, 1}, {1, 1}, {2, 0}}},
+      {{1, 24, 12, 14}, {24, 24, 3, 3}, {1, 24, 12, 14}, same, Size::kSprinkled},
       // In tiny pieces, these are enough for oneDNN.
       {{1, 4, 17, 16}, {19, 4, 3, 3}, {1, 19, 17, 16}, same, Size::kMedium},
       {{2, 3, 25, 22}, {16, 3, 3, 2}, {2, 16, 13, 11}, {{2, 2}, {1, 2}, {2, 1}}, Size::kMedium},
-      {{1, 40, 31, 30}, {52, 40, 3, 3}, {1, 52, 31, 30}, same, Size::kLarge},
+      {{1, 24, 19, 38}, {52, 24, 3, 3}, {1, 52, 19, 38}, same, Size::kLarge},
       {{1, 24, 7, 7}, {200, 24, 3, 3}, {1, 200, 7, 7}, same, Size::kLarge},
       {{1, 2, 140}, {2, 1, 3}, {1, 1, 280}, {{2}, {1}, {1}, 1, true, Epilogue::kTanh}},
       {{1, 2, 3}, {2, 1, 270}, {1, 1, 272}, {{1}, {1}, {0}, 1, true}},

@@ -175,7 +175,7 @@ def test_grouped_mat_mul(run, rng, dtype):
     x, w, bias = (normal(rng, *s, dtype=dtype) for s in [(60, 9), (5, 7, 9), (5, 7)])
     ids = rng.integers(0, 4, (60, 2), np.int32)
     want = np.einsum("mk,msnk->msn", wide(x), wide(w)[ids]) + wide(bias)[ids]
-    assert_close(run("grouped_mat_mul", x, w, ids, bias, trans_b=True), want, dtype)
+    assert_close(run("grouped_mat_mul", x, w, ids, bias, trans_b=1), want, dtype)
 
 
 def test_quantised_products_take_a_zero_point_for_each_line(run, rng):
@@ -250,6 +250,7 @@ def test_conv_transpose_is_the_adjoint_of_conv(run, rng, axes):
     [
         ((2, 32, 37, 41), (48, 32, 3, 3), 1, 1),
         ((1, 70, 30, 29), (67, 70, 3, 3), 1, 0),
+        ((1, 32, 60, 59), (40, 32, 3, 3), 2, 1),
         ((1, 3, 130, 120), (32, 3, 7, 7), 2, 3),
         ((3, 130, 7, 7), (140, 130, 3, 3), 1, 1),
         ((2, 300, 20, 21), (70, 300, 1, 1), 1, 0),

@@ -250,7 +250,7 @@ void Convolve(const Context& context, const Geometry& g, const ConvolutionData<T
   if (g.op.transposed) return ConvolveTransposed(context, g, data);
   if constexpr (std::is_same_v<T, float>) {
     if (DepthwiseScratch(g, 1) != 0) return ConvolveDepthwise(context, g, data);
-    if (ConvolveByLibrary(context, g, data)) return;
+    if (ConvolveByWinograd(context, g, data) || ConvolveByLibrary(context, g, data)) return;
   }
   ConvolveByPatches(context, g, data);
 }
@@ -303,7 +303,8 @@ size_t ConvolutionScratch(const Step& step, const Convolution& op, int threads) 
   const DType dtype = step.outputs[0].dtype;
   size_t bytes = threads * LaneBytes(std::max(SizeOf(dtype), sizeof(float)));
   if (dtype != DType::kFloat32 && !IsHalf(dtype)) return bytes;
-  bytes = std::max({bytes, DepthwiseScratch(g, threads), LibraryScratch(g, threads)});
+  bytes = std::max({bytes, DepthwiseScratch(g, threads), WinogradScratch(g, threads),
+                    LibraryScratch(g, threads)});
   if (!IsHalf(dtype)) return bytes;
   for (const Views* views : {&step.inputs, &step.outputs}) {
     for (const View& view : *views) bytes = SaturatingAdd(bytes, 2 * view.bytes() + kLineBytes);

@@ -61,6 +61,12 @@ size_t DepthwiseScratch(const Geometry& g, int threads);
 void ConvolveDepthwise(const Context& context, const Geometry& g,
                        const ConvolutionData<float>& data);
 
+// For 3x3 kernels with many channels. Returns false if it does not suit, or if a result is not
+// finite: it subtracts inputs from each other, and so may make NaN of an infinity.
+size_t WinogradScratch(const Geometry& g, int threads);
+bool ConvolveByWinograd(const Context& context, const Geometry& g,
+                        const ConvolutionData<float>& data);
+
 // By oneDNN, in bands of rows. Returns false if that declines or fails.
 size_t LibraryScratch(const Geometry& g, int threads);
 bool ConvolveByLibrary(const Context& context, const Geometry& g,

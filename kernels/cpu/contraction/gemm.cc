@@ -35,16 +35,20 @@ struct Panels {
   int64_t row_stride;
   int64_t panel_stride;
   int64_t count;
+  // If not null, the first kTileRows rows pack the panels here as they read them, which costs them
+  // next to nothing, and the other rows read that copy.
+  T* packed = nullptr;
 };
 
 // kRows rows of x times whole panels.
-template <typename T, int kRows>
+template <typename T, int kRows, bool kPacks = false>
 HWY_NOINLINE void MultiplyStrip(const Matrix<T>& x, const Panels<T>& y, int64_t depth, T* out,
                                 int64_t out_stride, bool accumulate) {
   const hn::ScalableTag<T> d;
   const int64_t x_row = x.row_stride;
   const int64_t x_column = x.column_stride;
   const int64_t y_row = y.row_stride;
+  [[maybe_unused]] T* packed = y.packed;
   for (int64_t panel = 0; panel < y.count; ++panel, out += kPanel<T>) {
     hn::Vec<decltype(d)> left[kRows];
     hn::Vec<decltype(d)> right[kRows];
@@ -56,6 +60,12 @@ HWY_NOINLINE void MultiplyStrip(const Matrix<T>& x, const Panels<T>& y, int64_t 
     for (int64_t i = 0; i < depth; ++i, from_x += x_column, from_y += y_row) {
       const auto first = hn::LoadU(d, from_y);
       const auto second = hn::LoadU(d, from_y + kLanes<T>);
+      if constexpr (kPacks) {
+        hwy::Prefetch(from_y + kPanel<T>);
+        hn::Store(first, d, packed);
+        hn::Store(second, d, packed + kLanes<T>);
+        packed += kPanel<T>;
+      }
       HWY_UNROLL(6)
       for (int r = 0; r < kRows; ++r) {
         const auto factor = hn::Set(d, from_x[r * x_row]);
@@ -79,13 +89,16 @@ HWY_NOINLINE void MultiplyStrip(const Matrix<T>& x, const Panels<T>& y, int64_t 
 template <typename T>
 void MultiplyRows(int64_t rows, const Matrix<T>& x, const Panels<T>& y, int64_t depth, T* out,
                   int64_t out_stride, bool accumulate) {
-  if (rows == 6) return MultiplyStrip<T, 6>(x, y, depth, out, out_stride, accumulate);
   if constexpr (std::is_same_v<T, float>) {
+    if (y.packed != nullptr) {
+      return MultiplyStrip<T, 6, true>(x, y, depth, out, out_stride, accumulate);
+    }
     if (rows == 5) return MultiplyStrip<T, 5>(x, y, depth, out, out_stride, accumulate);
     if (rows == 4) return MultiplyStrip<T, 4>(x, y, depth, out, out_stride, accumulate);
     if (rows == 3) return MultiplyStrip<T, 3>(x, y, depth, out, out_stride, accumulate);
     if (rows == 2) return MultiplyStrip<T, 2>(x, y, depth, out, out_stride, accumulate);
   }
+  if (rows == 6) return MultiplyStrip<T, 6>(x, y, depth, out, out_stride, accumulate);
   for (int64_t r = 0; r < rows; ++r) {
     MultiplyStrip<T, 1>(x.From(r, 0), y, depth, out + r * out_stride, out_stride, accumulate);
   }
@@ -93,15 +106,17 @@ void MultiplyRows(int64_t rows, const Matrix<T>& x, const Panels<T>& y, int64_t 
 
 // All of `p`, whose y is given as whole panels and then, for the columns that are left, `last`.
 template <typename T>
-void MultiplyPanels(const BlockProduct<T>& p, const Panels<T>& whole, const T* last) {
+void MultiplyPanels(const BlockProduct<T>& p, Panels<T> whole, const T* last) {
   const hn::ScalableTag<T> d;
   const int64_t done = whole.count * kPanel<T>;
   for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
     // A tile of fewer than four rows waits on its own sums.
-    rows = std::is_same_v<T, float> && p.m - row == 8 ? 4 : std::min(kTileRows, p.m - row);
+    const bool halves = std::is_same_v<T, float> && p.m - row == 8 && whole.packed == nullptr;
+    rows = halves ? 4 : std::min(kTileRows, p.m - row);
     const Matrix<T> x = p.x.From(row, 0);
     T* out = p.out + row * p.out_stride;
     MultiplyRows(rows, x, whole, p.k, out, p.out_stride, p.accumulate);
+    if (whole.packed != nullptr) whole = {whole.packed, kPanel<T>, p.k * kPanel<T>, whole.count};
     if (done == p.n) continue;
     HWY_ALIGN T tile[kTileRows * kPanel<T>];
     MultiplyRows<T>(rows, x, {last, kPanel<T>, 0, 1}, p.k, tile, kPanel<T>, false);
@@ -280,10 +295,15 @@ void Multiply(const BlockProduct<T>& p, T* scratch) {
           {1, p.m, p.k, p.y.Transposed(), p.x.Transposed(), p.out, p.m, p.accumulate}, scratch);
     }
   }
+  // Reading down y's columns is quick only if it is likely to be in a cache, and in many of its
+  // sets.
+  const bool packs_on_the_way = std::is_same_v<T, float> && p.y.column_stride == 1 && p.m > 8 &&
+                                p.y.row_stride <= (1 << 20) / p.k &&
+                                (p.y.row_stride < 1024 || p.y.row_stride % 512 != 0);
   if (p.y.column_stride == 1) {
     if (p.y.row_stride <= kWidth<T> + kPanel<T>) return MultiplyInPlace(p, kDepth, scratch);
     // Memory is what limits these, and it gives a few long rows at a time best.
-    if (p.m <= 2 * kTileRows) return MultiplyInPlace(p, p.m <= 2 ? 8 : 16, scratch);
+    if (p.m <= 3 * kTileRows && !packs_on_the_way) return MultiplyInPlace(p, 8, scratch);
   }
   // Blocks of about one size, since a shallow one spends its time on the sums in memory.
   const int64_t blocks = (p.k + kDepth - 1) / kDepth;
@@ -293,9 +313,15 @@ void Multiply(const BlockProduct<T>& p, T* scratch) {
       const BlockProduct<T> part = Part(p, i, depth, j, kWidth<T>);
       const int64_t panels = part.n / kPanel<T>;
       const int64_t panel_stride = part.k * kPanel<T>;
-      Pack(part.y, part.k, part.n, scratch);
-      MultiplyPanels(part, {scratch, kPanel<T>, panel_stride, panels},
-                     scratch + panels * panel_stride);
+      const int64_t done = panels * kPanel<T>;
+      T* last = scratch + panels * panel_stride;
+      if (packs_on_the_way) {
+        if (done < part.n) Pack(part.y.From(0, done), part.k, part.n - done, last);
+        MultiplyPanels(part, {part.y.data, p.y.row_stride, kPanel<T>, panels, scratch}, last);
+      } else {
+        Pack(part.y, part.k, part.n, scratch);
+        MultiplyPanels(part, {scratch, kPanel<T>, panel_stride, panels}, last);
+      }
     }
   }
 }
