@@ -162,6 +162,9 @@ absl::StatusOr<Layer> ReadLayer(const Args& args, Cell cell, int64_t gates) {
   return layer;
 }
 
+// A product reads transposed weights a little more slowly. Over this many steps, a copy pays.
+constexpr int64_t kStepsWorthACopy = 16;
+
 // The hidden state and, for an LSTM, the cell's; each [batch, hidden].
 using State = Views;
 
@@ -176,10 +179,10 @@ class Direction {
         index_(index),
         functions_(&layer.functions[index * layer.functions_per_direction()]),
         late_reset_(layer.cell == Cell::kGru && args.Bool("linear_before_reset")),
-        recurrence_(Dense(b, SwapAxes(Own("r"), 0, 1))),
-        inputs_(MatMul(b, x, SwapAxes(Own("w"), 0, 1))) {
+        recurrence_(layer.steps >= kStepsWorthACopy ? Dense(b, Weights("r")) : Weights("r")),
+        inputs_(MatMul(b, x, Weights("w"))) {
     if (args.Has("clip")) clip_ = args.Float("clip");
-    if (layer.cell == Cell::kLstm && args.Has("p")) peepholes_ = Own("p");
+    if (layer.cell == Cell::kLstm && args.Has("p")) peepholes_ = Rows("p");
     if (args.Has("b")) AddBiases();
   }
 
@@ -190,18 +193,24 @@ class Direction {
   }
 
   State Next(int64_t step, const State& state) const {
-    const View x = SliceView(inputs_, 0, step * layer_.batch, layer_.batch);
+    const View x = SliceView(inputs_, 1, step * layer_.batch, layer_.batch);
     if (layer_.cell == Cell::kLstm) return NextOfLstm(x, state[0], state[1]);
     if (layer_.cell == Cell::kGru) return {NextOfGru(x, state[0])};
-    return {Activate(0, Add(b_, x, MatMul(b_, state[0], recurrence_)))};
+    return {Activate(0, Gate(Add(b_, x, MatMul(b_, state[0], recurrence_)), 0))};
   }
 
  private:
   View Own(std::string_view name) const { return Widen(b_, Select(args_.Input(name), 0, index_)); }
 
-  // The columns of `count` gates.
-  View Gate(const View& x, int gate, int count = 1) const {
-    return SliceView(x, x.rank() - 1, gate * layer_.hidden, count * layer_.hidden);
+  // The first axis of these, and of their products, counts gates, so that each gate is contiguous.
+  View Weights(std::string_view name) const {
+    return SwapAxes(Reshape(b_, Own(name), {layer_.gates, layer_.hidden, -1}), 1, 2);
+  }
+  View Rows(std::string_view name) const { return Reshape(b_, Own(name), {-1, 1, layer_.hidden}); }
+
+  static View Gate(const View& x, int gate) { return Select(x, 0, gate); }
+  static View Gates(const View& x, int64_t first, int64_t count) {
+    return SliceView(x, 0, first, count);
   }
 
   View InitialPart(std::string_view name) const {
@@ -211,14 +220,13 @@ class Direction {
 
   // Both halves of b join the inputs, but for a part that a reset gate multiplies.
   void AddBiases() {
-    const View both = Own("b");
-    const int gates = static_cast<int>(layer_.gates);
-    View second = Gate(both, gates, gates);
+    const View both = Rows("b");
+    View second = Gates(both, layer_.gates, layer_.gates);
     if (late_reset_) {
       reset_bias_ = Gate(second, 2);
-      second = Concat(b_, {Gate(second, 0, 2), Full(b_, both.dtype, {layer_.hidden}, 0)}, 0);
+      second = Concat(b_, {Gates(second, 0, 2), Full(b_, both.dtype, {1, 1, layer_.hidden}, 0)}, 0);
     }
-    inputs_ = Add(b_, inputs_, Add(b_, Gate(both, 0, gates), second));
+    inputs_ = Add(b_, inputs_, Add(b_, Gates(both, 0, layer_.gates), second));
   }
 
   View Activate(int function, const View& x) const {
@@ -226,7 +234,7 @@ class Direction {
   }
 
   View NextOfGru(const View& x, const View& h) const {
-    const View product = MatMul(b_, h, late_reset_ ? recurrence_ : Gate(recurrence_, 0, 2));
+    const View product = MatMul(b_, h, late_reset_ ? recurrence_ : Gates(recurrence_, 0, 2));
     const View update = Activate(0, Add(b_, Gate(x, 0), Gate(product, 0)));
     const View reset = Activate(0, Add(b_, Gate(x, 1), Gate(product, 1)));
     View past;
@@ -260,8 +268,8 @@ class Direction {
   const int index_;
   const Nonlinearity* const functions_;
   const bool late_reset_;
-  const View recurrence_;  // [hidden, gates * hidden].
-  View inputs_;            // [steps * batch, gates * hidden].
+  const View recurrence_;  // [gates, hidden, hidden].
+  View inputs_;            // [gates, steps * batch, hidden].
   std::optional<double> clip_;
   std::optional<View> peepholes_;
   std::optional<View> reset_bias_;

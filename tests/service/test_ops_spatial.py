@@ -329,8 +329,8 @@ def test_spectrogram_parts_match_the_reference(run, rng):
     ("op", "gates", "functions"), [("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3)]
 )
 def test_recurrent_layers_match_onnx_runtime(run, rng, op, gates, functions):
-    steps, batch, hidden = 3, 2, 5
-    for trial in range(8):
+    batch, hidden = 2, 5
+    for trial, steps in enumerate([16, 1, 3, 3, 3, 3, 3, 3]):
         attrs = {
             "hidden_size": hidden,
             "direction": pick(rng, "forward", "reverse", "bidirectional"),
