@@ -2,9 +2,16 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "kernels/cuda/launch.h"
+#include "kernels/graph/primitives/affine.h"
+#include "kernels/graph/primitives/copy.h"
+#include "kernels/graph/primitives/rows.h"
+
+// What Span::subspan needs of Abseil's libraries, which are not linked.
+void absl::ThrowStdOutOfRange(const char* /*what*/) { std::abort(); }
 
 namespace tensord {
 

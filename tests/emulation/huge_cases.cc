@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "kernels/graph/primitives/map.h"
 
 namespace tensord::testing {
 namespace {
@@ -116,6 +117,19 @@ absl::Status Widen(TestGpu& gpu) {
   return trial.Check(DType::kUInt16, {trial.size() / 2}, Source);
 }
 
+absl::Status AddPositions(TestGpu& gpu) {
+  Map map;
+  const int x = map.Add(MapInstruction::Input(DType::kUInt8, 0));
+  const int position =
+      map.Add(MapInstruction::Convert(DType::kUInt8, map.Add(MapInstruction::Position())));
+  map.Add(MapInstruction::Apply(MapOp::kAdd, DType::kUInt8, x, position));
+  Trial trial(gpu, map);
+  View& view = trial.SourceInput({trial.rows(), kWidth});
+  --view.shape[1];
+  return trial.Check(DType::kUInt8, view.shape,
+                     [](int64_t i) { return (Source(i + i / (kWidth - 1)) + i) % 256; });
+}
+
 absl::Status DropLastColumn(TestGpu& gpu) {
   Trial trial(gpu, StridedCopy{});
   View& view = trial.SourceInput({trial.rows(), kWidth});
@@ -189,6 +203,7 @@ absl::Status SumOneBag(TestGpu& gpu, int32_t last) {
 std::vector<HugeCase> HugeCases() {
   return {{"huge/affine", Halve},
           {"huge/convert", Widen},
+          {"huge/map", AddPositions},
           {"huge/strided_copy/rows", DropLastColumn},
           {"huge/strided_copy/transposed", SwapAxes},
           {"huge/gather_rows", ReverseRows},
