@@ -149,7 +149,7 @@ def test_gathers(run, rng, dtype):
         assert_same(run("gather_nd", x, np.stack(columns, -1)), x[tuple(columns)])
         if axis > 0:
             y = run("gather_nd", x, np.stack(columns[1:], -1), batch_dims=1)
-            assert_same(y, x[np.arange(len(x))[:, None], *columns[1:]])
+            assert_same(y, x[(np.arange(len(x))[:, None], *columns[1:])])
 
 
 def scattered(x, key, updates, reduction):
@@ -301,13 +301,16 @@ def test_distributions(run, dtype):
     like = np.zeros(20_000, DTYPES[dtype])
     y = run("random_uniform_like", like, low=-3, high=-1, seed=1)
     assert y.dtype == like.dtype
-    assert -3 <= y.min() < -2.98 and -1.02 < y.max() < -1
+    assert -3 <= y.min() < -2.98
+    assert -1.02 < y.max() < -1
     y = run("random_normal_like", like, mean=2, scale=3, seed=1).astype(float)
     assert [y.mean(), y.std(), np.mean(y < -1)] == pytest.approx([2, 3, 0.1587], rel=0.05)
     assert run("bernoulli", like + like.dtype.type(0.25), dtype="bool").mean() == pytest.approx(
         0.25, abs=0.015
     )
-    y, mask = run("dropout", like + like.dtype.type(3), ratio=0.25, training_mode=True, outputs=["y", "mask"])
+    y, mask = run(
+        "dropout", like + like.dtype.type(3), ratio=0.25, training_mode=True, outputs=["y", "mask"]
+    )
     assert mask.mean() == pytest.approx(0.75, abs=0.015)
     assert_same(y, (4 * mask).astype(like.dtype))
 
@@ -316,7 +319,11 @@ def test_multinomial(run):
     logits = np.float32([[1000, -np.inf, 1000 + np.log(3)], [-np.inf, 5, -np.inf]])
     y = run("multinomial", logits, sample_size=4000, seed=2)
     assert y.dtype == np.int32
-    assert np.bincount(y[0]).tolist() == [pytest.approx(1000, rel=0.1), 0, pytest.approx(3000, rel=0.04)]
+    assert np.bincount(y[0]).tolist() == [
+        pytest.approx(1000, rel=0.1),
+        0,
+        pytest.approx(3000, rel=0.04),
+    ]
     assert set(y[1]) == {1}
 
 

@@ -95,7 +95,11 @@ def scatter_elements(size: int) -> Case:
     shape = MATRICES[size]
     return Case(
         [node("ScatterElements", ["x", "ids", "updates"], ["y"], axis=1, reduction="add")],
-        {"x": floats(*shape), "ids": positions(shape[1], *shape), "updates": floats(*shape, seed=1)},
+        {
+            "x": floats(*shape),
+            "ids": positions(shape[1], *shape),
+            "updates": floats(*shape, seed=1),
+        },
         torch=lambda x, ids, updates: x.scatter_add(1, ids, updates),
     )
 
