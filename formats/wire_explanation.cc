@@ -31,12 +31,12 @@ std::string Time(double seconds) {
                         : absl::StrFormat("%.2f ms", seconds * 1e3);
 }
 
-// Returns the step as a line: "map -> float32[2,3]: x0 * x1; from mul, with add".
+// Returns the step as a line: "matmul float32[2,3]: relu; from mat_mul; fused with relu".
 std::string WriteStep(const Step& step, v1::Explanation::Step& message) {
   message.set_kernel(step.primitive.name());
   message.set_detail(Shorten(step.primitive.Describe()));
   message.set_origin(Shorten(step.origin));
-  std::string line = absl::StrCat(message.kernel(), step.outputs.empty() ? "" : " ->");
+  std::string line = message.kernel();
   for (const View& output : absl::MakeSpan(step.outputs).subspan(0, kLongestList)) {
     v1::TensorInfo& info = *message.add_outputs();
     info.set_dtype(DTypeName(output.dtype));

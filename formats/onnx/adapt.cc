@@ -187,6 +187,13 @@ void GroupNormalization(Rewrite& r) {
   r.OnView("reshape", {{"shape", List({0.0, groups->items[0], -1.0})}});
 }
 
+// Any number but 0 transposes.
+void Gemm(Rewrite& r) {
+  for (const std::string_view name : {"transA", "transB"}) {
+    if (r.Find(name) != nullptr && !r.Is(name, 0.0)) r.Set(name, One(1.0));
+  }
+}
+
 void Dft(Rewrite& r) { r.Default("axis", 1.0); }
 
 void RoiAlign(Rewrite& r) { r.Default("coordinate_transformation_mode", "output_half_pixel"); }
@@ -238,6 +245,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {"DFT", 20, Dft},
     {"Dropout", 10, Dropout7},
     {"Dropout", 12, Dropout10},
+    {"Gemm", kAlways, Gemm},
     {"GroupNormalization", 21, GroupNormalization},
     {"HammingWindow", 29, HammingWindow},
     {"Hardmax", 13, OverFlattenedRows},

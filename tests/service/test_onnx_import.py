@@ -115,7 +115,7 @@ def test_weights_are_resident_tensors(client):
     table = client.put("table", W.T)
     with pytest.raises(tensord.InvalidArgumentError, match=r"\[4,3\].*initializer.*\[3,4\]"):
         client.load("m", outside, weights={"w": table})
-    with pytest.raises(tensord.InvalidArgumentError, match='"weight".*no such initializer'):
+    with pytest.raises(tensord.InvalidArgumentError, match=r'"weight".*no such initializer'):
         client.load("m", linear(), weights={"weight": table})
     for proto in (outside, linear()):
         client.put("table", W + 1)

@@ -98,6 +98,7 @@ CASES = [
     (13, "ReduceMean", [CUBE], {"axes": [-1]}, 1),
     (17, "ReduceMax", [CUBE], {}, 1),
     (7, "Gemm", [CUBE[0], CUBE[1], floats(3)], {"transB": 1, "beta": 0.5}, 1),
+    (13, "Gemm", [CUBE[0], CUBE[1]], {"transA": 2}, 1),
     (7, "MaxPool", [IMAGE], {"kernel_shape": [2, 2], "strides": [2, 2]}, 1),
     (7, "LpPool", [IMAGE], {"kernel_shape": [2, 2]}, 1),
     (10, "QuantizeLinear", [CUBE, np.float32(0.02), np.uint8(100)], {}, 1),

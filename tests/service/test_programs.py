@@ -2,7 +2,12 @@
 
 import concurrent.futures
 import itertools
+import json
+import os
+import re
+import subprocess
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +15,7 @@ from google.protobuf import json_format
 
 import tensord
 import wire
-from harness import PATIENCE, wait_until
+from harness import PATIENCE, ROOT, wait_until
 from tensord import Graph, Node, Ref, Spec
 from tensord.v1 import tensor_service_pb2 as pb
 
@@ -313,3 +318,17 @@ def test_an_error_says_where_in_a_body_a_constant_stands(stub):
     node = {"op": "if", "inputs": ["go"], "outputs": ["y"], "graphs": graphs}
     with wire.refused("INVALID_ARGUMENT", 'nodes[0].graphs["else_branch"].constants["c"]', "300"):
         wire.run(stub, nodes=[node], inputs=[{"name": "go", "values": True}])
+
+
+def test_the_examples_of_the_manual_run(server, tool):
+    manual = (ROOT / "docs/programs.md").read_text()
+    script = re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1]
+    printed = subprocess.check_output(
+        ["bash", "-euc", script.replace("localhost:50051", server.address)],
+        env={"PATH": f"{Path(tool('grpcurl')).parent}:{os.environ['PATH']}"},
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert "peak memory" in printed
+    loop = json.loads(re.search(r"```json\n(.*?)```", manual, re.DOTALL)[1])
+    assert wire.run_one(server.stub, **loop).tolist() == [8, 16]
