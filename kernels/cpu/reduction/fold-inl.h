@@ -156,6 +156,13 @@ HWY_INLINE int64_t Locate(const T* x, int64_t length, T extreme, bool last) {
     while (!matches(x[i])) --i;
     return i;
   }
+  constexpr int64_t kSpan = 4 * kLanes<T>;
+  for (; !IsNanElement(extreme) && i + kSpan <= length; i += kSpan) {
+    const auto hits = [&](int64_t n) HWY_ATTR {
+      return hn::Eq(hn::LoadU(d, x + i + n * kLanes<T>), Splat(extreme));
+    };
+    if (!hn::AllFalse(d, hn::Or(hn::Or(hits(0), hits(1)), hn::Or(hits(2), hits(3))))) break;
+  }
   for (; i + kLanes<T> <= length; i += kLanes<T>) {
     const auto v = hn::LoadU(d, x + i);
     const auto found = hn::Or(hn::Eq(v, Splat(extreme)), NanLanes(v));
@@ -172,7 +179,7 @@ void ArgRows(ArgReduceAxis op, const T* x, int64_t rows, int64_t length, int64_t
   constexpr int64_t kBatch = 64;
   const ReduceAxis fold = {.op = op.largest ? FoldOp::kMax : FoldOp::kMin};
   T extremes[kBatch];
-  if (length < 2 * kBlock) {
+  if (length <= 4 * kBlock) {
     for (int64_t first = 0; first < rows; first += kBatch) {
       const int64_t count = std::min(kBatch, rows - first);
       FoldRows(fold, x + first * length, count, length, extremes);
