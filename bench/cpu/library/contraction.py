@@ -26,7 +26,8 @@ def batched(size: int) -> Case:
 
 def by_weights(rows: int, side: int) -> Case:
     nodes = [node("MatMul", ["x", "w"], ["y"])]
-    return Case(nodes, {"x": floats(rows, side)}, torch.matmul, np.matmul, {"w": floats(side, side)})
+    constants = {"w": floats(side, side)}
+    return Case(nodes, {"x": floats(rows, side)}, torch.matmul, np.matmul, constants)
 
 
 @row("matmul, 1 row by weights")
