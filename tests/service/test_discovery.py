@@ -45,7 +45,7 @@ def test_every_operator_is_documented_and_its_example_runs(server):
 def test_parameters_say_what_is_required_and_their_defaults(client):
     (lookup,) = client.ops("LookupTable")
     required = [(parameter.name, parameter.required) for parameter in lookup.parameters]
-    assert required == [("w", True), ("ids", True), ("padding_idx", False)]
+    assert required == [("w", True), ("ids", True), ("padding_idx", False), ("bits", False)]
     defaults = {
         parameter.name: json_format.MessageToDict(parameter.default_value)
         for parameter in client.ops("scale")[0].parameters

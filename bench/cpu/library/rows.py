@@ -1,5 +1,6 @@
 """The ragged and embedding operators. ONNX Runtime has no ragged ones."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -134,8 +135,7 @@ def nearest_to_many(size: int) -> Case:
     return nearest(*[(256, 16), (4096, 64), (100_000, 128)][size], queries=64)
 
 
-@row("lookup, pool and normalise")
-def lookup_pool_normalise(size: int) -> Case:
+def lookup_pool_normalise(size: int, pool: Callable[[Any, Any], Any]) -> Case:
     rows, width, bags = TABLES[size]
     rest = [
         node("ReduceMean", ["rows", "axes"], ["pooled"], keepdims=0),
@@ -144,10 +144,19 @@ def lookup_pool_normalise(size: int) -> Case:
     return Case(
         [node("lookup_table", ["w", "ids"], ["rows"]), *rest],
         {"w": floats(rows, width), "ids": random_ids(rows, bags)},
-        # Already fused by hand: embedding and then mean is slower.
-        torch=lambda w, ids, _: functional.normalize(functional.embedding_bag(ids, w, mode="mean")),
+        torch=lambda w, ids, _: functional.normalize(pool(w, ids)),
         constants={"axes": ints(1)},
         onnx_nodes=[node("Gather", ["w", "ids"], ["rows"]), *rest],
         opset=21,
         is_chain=True,
     )
+
+
+@row("lookup, pool and normalise")
+def as_three_operators(size: int) -> Case:
+    return lookup_pool_normalise(size, lambda w, ids: functional.embedding(ids, w).mean(1))
+
+
+@row("lookup, pool and normalise, PyTorch fused by hand")
+def with_embedding_bag(size: int) -> Case:
+    return lookup_pool_normalise(size, lambda w, ids: functional.embedding_bag(ids, w, mode="mean"))

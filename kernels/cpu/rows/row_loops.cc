@@ -132,18 +132,26 @@ HWY_INLINE Vector Fold(Vector total, Vector x) {
   return hn::Add(total, x);
 }
 
+template <typename T>
+HWY_INLINE T Unaligned(const std::byte* at) {
+  T value;
+  std::memcpy(&value, at, sizeof(T));
+  return value;
+}
+
 // Reduces kBytes vectors of bytes of each row, from byte `first` on, in registers.
-template <int kBits, bool kMax, int kBytes, class D>
+template <int kBits, bool kMax, bool kPlain, int kBytes, class D>
 HWY_INLINE int64_t ReduceCodes(D d, float* to, const BagColumns& bag, int64_t first, int64_t begin,
                                int64_t end) {
   constexpr int kCodes = 8 / kBits;  // In a byte.
   constexpr int64_t kAhead = 24, kLine = 64;
   const hn::Rebind<uint8_t, D> bytes;
   const hn::RebindToSigned<D> ints;
-  const Lookup lookup = bag.lookup;
+  Lookup lookup = bag.lookup;
+  if constexpr (kPlain) lookup.ids.wide = true;
   const int64_t lanes = LaneCount(d);
   const int64_t trailer_at = bag.trailer;
-  const auto* weights = static_cast<const float*>(bag.weights);
+  const auto* weights = kPlain ? nullptr : static_cast<const float*>(bag.weights);
   std::array<hn::Vec<D>, kBytes * kCodes> totals;
 #pragma GCC unroll 8
   for (auto& total : totals) total = hn::Set(d, kMax ? -INFINITY : 0);
@@ -160,17 +168,17 @@ HWY_INLINE int64_t ReduceCodes(D d, float* to, const BagColumns& bag, int64_t fi
     for (int64_t at = 0; at < kBytes * lanes; at += kLine) Prefetch(next, first + at);
     Prefetch(next, first + kBytes * lanes - 1);
     Prefetch(next, trailer_at + kBits - 1);
-    uint64_t trailer = 0;
-    std::memcpy(&trailer, row + trailer_at, kBits == 8 ? 8 : 4);
     hn::Vec<D> scale;
     hn::Vec<D> bias;
     if constexpr (kBits == 8) {
-      scale = hn::Set(d, UnpackTrailer(8, trailer).scale);
-      bias = hn::Set(d, UnpackTrailer(8, trailer).bias);
+      scale = hn::Set(d, Unaligned<float>(row + trailer_at));
+      bias = hn::Set(d, Unaligned<float>(row + trailer_at + 4));
     } else {
       const hn::Rebind<uint16_t, D> halves;
-      scale = ConvertLanes<float, Float16>(d, hn::Set(halves, static_cast<uint16_t>(trailer)));
-      bias = ConvertLanes<float, Float16>(d, hn::Set(halves, static_cast<uint16_t>(trailer >> 16)));
+      scale =
+          ConvertLanes<float, Float16>(d, hn::Set(halves, Unaligned<uint16_t>(row + trailer_at)));
+      bias = ConvertLanes<float, Float16>(
+          d, hn::Set(halves, Unaligned<uint16_t>(row + trailer_at + 2)));
     }
     if (kMax ? bag.reversed : weights != nullptr) {
       const auto weight = hn::Set(d, kMax ? -1 : weights[i]);
@@ -204,8 +212,13 @@ HWY_INLINE int64_t ReduceCodes(D d, float* to, const BagColumns& bag, int64_t fi
   return rows;
 }
 
-template <int kBits, bool kMax>
+// kPlain is for the commonest bags: sums of 8 bits, with int64 ids and no weights.
+template <int kBits, bool kMax, bool kPlain = false>
 int64_t QuantizedBag(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
+  if constexpr (kBits == 8 && !kMax && !kPlain) {
+    if (bag.lookup.ids.wide && bag.weights == nullptr)
+      return QuantizedBag<8, false, true>(to, bag, begin, end);
+  }
   constexpr int kMany = kBits;  // Vectors of bytes that give eight totals.
   const Floats d;
   const int64_t lanes = LaneCount(d);
@@ -215,7 +228,8 @@ int64_t QuantizedBag(void* to, const BagColumns& bag, int64_t begin, int64_t end
   int64_t done = 0;
   if (bytes < lanes) {
     for (; done < bytes; ++done) {
-      rows = ReduceCodes<kBits, kMax, 1>(hn::CappedTag<float, 1>(), totals, bag, done, begin, end);
+      rows = ReduceCodes<kBits, kMax, kPlain, 1>(hn::CappedTag<float, 1>(), totals, bag, done,
+                                                 begin, end);
     }
     return rows;
   }
@@ -226,16 +240,18 @@ int64_t QuantizedBag(void* to, const BagColumns& bag, int64_t begin, int64_t end
     return first;
   };
   while (bytes >= kMany * lanes && bytes - done > kMany / 2 * lanes) {
-    rows = ReduceCodes<kBits, kMax, kMany>(d, totals, bag, pass(kMany * lanes), begin, end);
+    rows = ReduceCodes<kBits, kMax, kPlain, kMany>(d, totals, bag, pass(kMany * lanes), begin, end);
   }
   while (bytes >= kMany / 2 * lanes && bytes - done > lanes) {
-    rows = ReduceCodes<kBits, kMax, kMany / 2>(d, totals, bag, pass(kMany / 2 * lanes), begin, end);
+    rows = ReduceCodes<kBits, kMax, kPlain, kMany / 2>(d, totals, bag, pass(kMany / 2 * lanes),
+                                                       begin, end);
   }
-  while (done < bytes) rows = ReduceCodes<kBits, kMax, 1>(d, totals, bag, pass(lanes), begin, end);
+  while (done < bytes)
+    rows = ReduceCodes<kBits, kMax, kPlain, 1>(d, totals, bag, pass(lanes), begin, end);
   return rows;
 }
 
-// Reads four rows at a time from end to end, which the processor fetches ahead by itself.
+// Reads four rows at a time from end to end, and fetches ahead in the order of memory.
 template <bool kMax>
 int64_t AdjacentBag(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   const Floats d;
@@ -266,12 +282,17 @@ int64_t AdjacentBag(void* to, const BagColumns& bag, int64_t begin, int64_t end)
     }
     return rows;
   }
+  constexpr int64_t kLineFloats = 16, kFloatsAhead = 1024;
+  const auto fetch = [&](int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    Prefetch(reinterpret_cast<const std::byte*>(x), (i + kFloatsAhead) * int64_t{sizeof(float)});
+  };
   const int64_t whole = columns - columns % lanes;
   for (int64_t c = 0; c < whole; c += lanes) hn::StoreU(identity, d, totals + c);
   int64_t r = 0;
   for (; r + 4 <= rows; r += 4) {
     for (int64_t c = 0; c < whole; c += lanes) {
       const float* at = x + r * stride + c;
+      for (int64_t i = 0; i < 4 * lanes; i += kLineFloats) fetch(r * stride + 4 * c + i);
       const V four = Fold<kMax>(Fold<kMax>(load(at), load(at + stride)),
                                 Fold<kMax>(load(at + 2 * stride), load(at + 3 * stride)));
       hn::StoreU(Fold<kMax>(hn::LoadU(d, totals + c), four), d, totals + c);
@@ -279,6 +300,7 @@ int64_t AdjacentBag(void* to, const BagColumns& bag, int64_t begin, int64_t end)
   }
   for (; r < rows; ++r) {
     for (int64_t c = 0; c < whole; c += lanes) {
+      fetch(r * stride + c);
       hn::StoreU(Fold<kMax>(hn::LoadU(d, totals + c), load(x + r * stride + c)), d, totals + c);
     }
   }

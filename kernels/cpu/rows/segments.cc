@@ -60,6 +60,8 @@ class Mover {
   void Copy(std::byte* to, const std::byte* from, int64_t rows, int64_t bytes) const {
     if (op_.move == SegmentMove::kPad || op_.move == SegmentMove::kUnpad) {
       loops_.copy(to, from, rows * bytes, stream_);
+    } else if (op_.move == SegmentMove::kExpand && !stream_ && bytes >= kLineBytes) {
+      for (int64_t i = 0; i < rows; ++i) std::memcpy(to + i * bytes, from, bytes);
     } else {
       loops_.copy_rows(to, bytes, from, op_.move == SegmentMove::kReverse ? -bytes : 0, rows, bytes,
                        stream_);

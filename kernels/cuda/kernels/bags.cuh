@@ -58,7 +58,7 @@ TENSORD_DEVICE A Finished(Reduction reduction, A total, int64_t rows) {
   using Real = std::conditional_t<kIsFloat<A>, A, double>;
   if (rows == 0) return 0;
   if (reduction == Reduction::kMean) return total / static_cast<A>(rows);
-  if (reduction == Reduction::kSqrt) {
+  if (reduction == Reduction::kSqrt && rows > 1) {
     return ConvertElement<A>(static_cast<Real>(total) / std::sqrt(static_cast<Real>(rows)));
   }
   return reduction == Reduction::kMin ? Reversed(total) : total;
