@@ -8,6 +8,13 @@ set(common_headers
   <absl/functional/any_invocable.h> <absl/functional/function_ref.h> <absl/status/statusor.h>
   <absl/strings/str_cat.h> <absl/strings/str_join.h> <absl/synchronization/mutex.h>
   <absl/time/time.h>)
+if(first_header)
+  list(PREPEND common_headers <cmake/unsanitized_libraries.h>)
+  # No test spends its time in these, and optimising them under a sanitizer takes minutes.
+  foreach(name cuda_device grpc_protos main options rpc runtime schedule store telemetry)
+    target_compile_options(tensord_${name} PRIVATE -O0)
+  endforeach()
+endif()
 
 # Makes `target` use the header for `level`, which is "default" or the name in an option such as -Os.
 function(tensord_use_precompiled target level)
@@ -31,8 +38,17 @@ function(tensord_precompile folder)
     get_target_property(type ${target} TYPE)
     get_target_property(sources ${target} SOURCES)
     get_target_property(options ${target} COMPILE_OPTIONS)
-    if(type MATCHES "UTILITY|INTERFACE" OR NOT sources OR target MATCHES "allocator|_emulation$")
+    if(type MATCHES "UTILITY|INTERFACE" OR NOT sources)
       continue()
+    elseif(target MATCHES "allocator|_emulation$")
+      if(first_header)
+        target_compile_options(${target} PRIVATE "SHELL:-include ${first_header}")
+      endif()
+      continue()
+    elseif(type STREQUAL EXECUTABLE)
+      # The header was compiled with -fPIC, and does not serve -fPIE.
+      set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+      target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fPIC>)
     endif()
     # Kernels are free of Abseil, and so is the header that nvcc would have to read.
     list(FILTER sources INCLUDE REGEX "\\.cu$")

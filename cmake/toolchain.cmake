@@ -39,8 +39,12 @@ if(TENSORD_SANITIZE)
   add_compile_options(-fsanitize=${TENSORD_SANITIZE} -fno-sanitize-recover=all)
   # GCC's null checks stop Abseil's hash tables from being constant expressions; ASan still
   # catches a null pointer that is used.
-  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute
-                      "SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/unsanitized_libraries.h")
+  add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+  # Every source reads this first. A precompiled header must itself come first, so it brings it in.
+  set(first_header ${CMAKE_CURRENT_LIST_DIR}/unsanitized_libraries.h)
+  if(NOT TENSORD_PRECOMPILE)
+    add_compile_options("SHELL:-include ${first_header}")
+  endif()
   add_link_options(-fsanitize=${TENSORD_SANITIZE})
 endif()
 

@@ -2,7 +2,7 @@
 # Installs pinned dependencies under .deps and puts them on the path. Expects $root.
 
 # Resolved, so that several checkouts may share one folder through a link.
-deps=$(realpath -m "${root:?}/.deps")
+deps=$(realpath -m "${root:?}/.deps") || return
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 die() {
@@ -40,7 +40,7 @@ is_current() { [[ -f $1/.stamp && $(<"$1/.stamp") == "$(stamp "$2")" ]]; }
 
 # conda_environment NAME FILE: makes .deps/NAME match FILE.
 conda_environment() {
-  local prefix="$deps/$1" file=$2 tool
+  local prefix="${deps:?}/$1" file=$2 tool
   is_current "$prefix" "$file" && return
   [[ $(uname -sm) == "Linux x86_64" ]] || die "the pinned dependencies are for Linux on x86-64"
   tool=$(conda_tool) || exit
@@ -58,7 +58,7 @@ conda_environment() {
 
 # python_environment NAME REQUIREMENTS: makes the virtual environment .deps/NAME match the file.
 python_environment() {
-  local prefix="$deps/$1" file=$2
+  local prefix="${deps:?}/$1" file=$2
   is_current "$prefix" "$file" && return
   say "installing ${file#"$root"/} into .deps/$1"
   rm -rf "$prefix"

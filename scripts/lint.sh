@@ -52,7 +52,7 @@ clang_tidy() {
     return 1
   fi
   mapfile -t generated < <(ninja -C "$folder" -t targets all |
-    sed -n 's/^\([^/].*\.pb\.h\): CUSTOM_COMMAND$/\1/p')
+    sed -n 's/^\([^/].*\.\(pb\.h\|inc\)\): CUSTOM_COMMAND$/\1/p')
   ninja -C "$folder" --quiet "${generated[@]}" &&
     python scripts/tidy.py --clang-tidy "$tools/clang-tidy" --build "$folder" "$@"
 }

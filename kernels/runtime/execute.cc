@@ -37,6 +37,18 @@ int InputBehind(const Binding& binding, const View& output) {
   return output.slot < binding.num_inputs ? output.slot : binding.slots[output.slot].reuses_input;
 }
 
+// Spares nearly every run on the CPU the coroutine that prepares its inputs.
+bool AreReadyOnHost(const Plan& plan, const Segment& segment, const Values& values) {
+  const auto is_here = [&](int value) {
+    return values[value].buffer == nullptr || values[value].on_host();
+  };
+  const auto is_readable = [&](int value) {
+    return values[value].on_host() && values[value].size() <= plan.options.max_outputs;
+  };
+  return std::ranges::all_of(segment.host_inputs, is_readable) &&
+         (plan.constants.empty() || std::ranges::all_of(segment.inputs, is_here));
+}
+
 }  // namespace
 
 Values NewValues(const Plan& plan) {
@@ -106,7 +118,7 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
     const bool is_last = index + 1 == plan.segments.size();
     std::shared_ptr<const Binding> binding = std::exchange(first, nullptr);
     if (segment.nodes.empty() && !is_last) continue;
-    if (!segment.host_inputs.empty() || !plan.constants.empty()) {
+    if (!context_.on_host || !AreReadyOnHost(plan, segment, values)) {
       TD_CO_RETURN_IF_ERROR(co_await PrepareInputs(plan, segment, values));
     }
     if (segment.is_control) {

@@ -11,7 +11,7 @@ target_link_libraries(tensord_cuda_emulated
 # The sources that NVRTC would get, built for the host.
 add_executable(generate_map_kernels generate_map_kernels.cc)
 target_link_libraries(generate_map_kernels PRIVATE tensord_device_checks tensord_cuda_emulated)
-target_compile_options(generate_map_kernels PRIVATE -O0 -fPIC)
+target_compile_options(generate_map_kernels PRIVATE -O0)
 set(map_kernels ${CMAKE_CURRENT_BINARY_DIR}/map_kernels.inc)
 add_custom_command(OUTPUT ${map_kernels} COMMAND generate_map_kernels ${map_kernels}
   DEPENDS generate_map_kernels)
@@ -22,7 +22,7 @@ tensord_test(cuda_device_test
   LIBRARIES tensord_device_checks tensord_cuda_emulated tensord_cuda_libraries tensord_cpu
             absl::log_sink_registry)
 target_include_directories(cuda_device_test SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(cuda_device_test PRIVATE -O0 -fPIC)
+target_compile_options(cuda_device_test PRIVATE -O0)
 
 if(TARGET tensord_main)
   add_executable(tensord-emulated)

@@ -29,15 +29,12 @@ void OffsetsLoop(const CheckOffsets& op, StepData& data) {
 
 void AddCheckCases(CaseTable& table) {
   const CheckRange divisor{INT64_MIN, INT64_MAX, true, 0};
-  const std::pair<const char*, CheckRange> ranges[] = {{"all", {-5, 999}},
-                                                       {"low", {-4, 999}},
-                                                       {"high", {-5, 998}},
-                                                       {"none", {0, -1}},
-                                                       {"ignored", {0, 999, true, -5}},
-                                                       {"divisor", divisor}};
+  const std::pair<const char*, CheckRange> ranges[] = {
+      {"all", {-5, 999}},      {"fault=low", {-4, 999}},        {"fault=high", {-5, 998}},
+      {"fault=none", {0, -1}}, {"ignored", {0, 999, true, -5}}, {"fault=divisor", divisor}};
   const std::pair<const char*, Numbers> offsets[] = {
-      {"good", {0, 2, 2, 7}},  {"short", {0, 2, 6}}, {"long", {0, 8, 8}},
-      {"falls", {0, 3, 2, 7}}, {"start", {1, 7}},    {"lone", {0}}};
+      {"good", {0, 2, 2, 7}},        {"short", {0, 2, 6}},    {"fault=long", {0, 8, 8}},
+      {"fault=falls", {0, 3, 2, 7}}, {"fault=start", {1, 7}}, {"lone", {0}}};
   for (const DType dtype : {DType::kInt32, DType::kInt64}) {
     for (const auto& [name, op] : ranges) {
       table.Add(absl::StrCat("check_range/", dtype, "/", name), [=](CaseBuilder& b) {
@@ -50,7 +47,8 @@ void AddCheckCases(CaseTable& table) {
     }
     for (const auto& [name, numbers] : offsets) {
       for (const bool exact : {false, true}) {
-        table.Add(absl::StrCat("check_offsets/", dtype, "/", name, exact ? ",exact" : ""),
+        const char* ending = numbers.back() < 7 ? ",fault=exact" : ",exact";
+        table.Add(absl::StrCat("check_offsets/", dtype, "/", name, exact ? ending : ""),
                   [=](CaseBuilder& b) {
                     b.AddStep(CheckOffsets{7, exact}, {b.Index(dtype, numbers)}, {});
                   });

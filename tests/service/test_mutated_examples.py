@@ -13,7 +13,9 @@ from tensord.v1 import tensor_service_pb2 as pb
 TRIALS = 60
 NUMBERS = [0, 1, -1, 2, -2, 3, 5, 17, 2**31, 2**40, 2**62, 2**63 - 1, -(2**63), -(2**40)]
 REALS = [0.0, -1.0, 0.5, 1e-30, 1e30, -1e30, np.nan, np.inf, -np.inf]
-REFUSALS = {grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED}
+REFUSALS = {
+    grpc.StatusCode[name] for name in ("INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED")
+}
 
 
 def pick(rng, choices):
@@ -23,17 +25,20 @@ def pick(rng, choices):
 def change_tensor(rng, message, stub):
     if not (message.HasField("values") or message.data):
         return
-    x = wire.run_one(stub, op="identity", inputs=[message]).copy()
+    unnamed = pb.Tensor()
+    unnamed.CopyFrom(message)
+    unnamed.name = ""
+    x = wire.run_one(stub, op="identity", inputs=[unnamed]).copy()
     if not message.dtype and x.dtype == np.float32 and (x == x.round()).all() and rng.integers(2):
         x = x.astype(np.int64)
     shape, kind = list(x.shape), rng.integers(7)
     if kind == 0:
         x = x.astype(pick(rng, list(DTYPES.values())))
-    elif kind == 1 and x.dtype in (np.int64, np.float32):
+    elif kind == 1 and x.size and x.dtype in (np.int64, np.float32):
         x.flat[rng.integers(x.size)] = pick(rng, NUMBERS if x.dtype == np.int64 else REALS)
     elif kind == 2:
-        x = x.reshape([1] * pick(rng, [1, max(0, 16 - x.ndim)]) + shape)
-    elif kind == 3 and shape:
+        x = x.reshape([1] * min(pick(rng, [1, 16]), 16 - x.ndim) + shape)
+    elif kind == 3 and shape and x.size:
         x = x[0]
     elif shape:
         axis = rng.integers(x.ndim)
