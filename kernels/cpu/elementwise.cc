@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "kernels/cpu/converter.h"
-#include "kernels/cpu/first_kernels.h"
+#include "kernels/cpu/elementwise.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/graph/primitives/copy.h"
 
 namespace tensord::cpu {
 namespace {
@@ -63,15 +64,12 @@ bool Float64IsEnough(const Affine& op, double magnitude) {
   return (magnitude + std::abs(op.bias)) * growth < 0x1p52;
 }
 
-}  // namespace
-
-std::optional<Fault> Run(const Context& context, const Step& step, const Convert& /*op*/) {
+void RunConvert(const Context& context, const Step& step, const Convert& /*op*/) {
   const Converter convert(step.outputs[0].dtype, step.inputs[0].dtype);
   MapTiles(context, step, step.outputs[0].size(), convert);
-  return std::nullopt;
 }
 
-std::optional<Fault> Run(const Context& context, const Step& step, const Affine& op) {
+void RunAffine(const Context& context, const Step& step, const Affine& op) {
   const DType dtype = step.inputs[0].dtype;
   const bool is_float = kFloatTypes.contains(dtype);
   const bool wide = op.wide || !is_float || dtype == DType::kFloat64;
@@ -82,7 +80,7 @@ std::optional<Fault> Run(const Context& context, const Step& step, const Affine&
     MapPieces(context, step, [&](std::byte* to, const std::byte* from, int64_t count, bool stream) {
       affine(op, to, from, count, stream);
     });
-    return std::nullopt;
+    return;
   }
 
   const Converter widen(real, dtype);
@@ -98,7 +96,13 @@ std::optional<Fault> Run(const Context& context, const Step& step, const Affine&
     affine(op, tile.data(), tile.data(), count, false);
     narrow(to, tile.data(), count);
   });
-  return std::nullopt;
+}
+
+}  // namespace
+
+void AddConversionKernels(KernelSet& kernels) {
+  kernels.Add<Convert, RunConvert>(kAnyType);
+  kernels.Add<Affine, RunAffine>(kNumericTypes);
 }
 
 }  // namespace tensord::cpu

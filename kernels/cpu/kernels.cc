@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "kernels/cpu/backend.h"
-#include "kernels/cpu/first_kernels.h"
+#include "kernels/cpu/elementwise.h"
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 
@@ -22,7 +22,7 @@ const KernelSet& AllKernels() {
   static const KernelSet* const kKernels = [] {
     auto* kernels = new KernelSet;
     for (const auto add :
-         {AddCopyKernels, AddMapKernels, AddRowKernels, AddCheckKernels, AddReductionKernels,
+         {AddConversionKernels, AddMapKernels, AddRowKernels, AddCheckKernels, AddReductionKernels,
           AddContractionKernels, AddMovementKernels, AddSpatialKernels, AddRandomKernels}) {
       add(*kernels);
     }

@@ -58,7 +58,8 @@ TEST(QuantitiesTest, Times) {
 
 TEST(QuoteTest, EscapesAndCutsBetweenCharacters) {
   EXPECT_EQ(Quote("a\n\"b\""), R"("a\n\"b\"")");
-  EXPECT_EQ(Quote(std::string(79, 'x') + "é"), "\"" + std::string(79, 'x') + "...\"");
+  const std::string run(79, 'x');
+  EXPECT_EQ(Quote(run + "é"), absl::StrCat("\"", run, "...\""));
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ class Step:
 
 
 class RandomGraph:
-    """`loose` holds the values that fusion may round otherwise; nothing discontinuous reads them."""
+    """`loose` holds what fusion may round otherwise; nothing discontinuous reads those."""
 
     def __init__(self, seed, length):
         self.rng = np.random.default_rng(seed)

@@ -1,4 +1,4 @@
-"""Every operator's example, changed at random: a run succeeds or is refused, and the server lives."""
+"""Every operator's example, changed at random: it runs or is refused, and the server lives."""
 
 import zlib
 
@@ -93,11 +93,9 @@ def check_operator(server, op, seed, trials, device):
         with np.errstate(all="ignore"):
             request = mutated(rng, op, server.stub)
         request.device = device
-        try:
-            server.stub.Run(request, 20)
-            succeeded += 1
-        except grpc.RpcError as error:
-            assert error.code() in REFUSALS, f"{error.details()}\n{request}\n{server.log()[-3000:]}"
+        error = server.stub.Run.future(request, 20).exception()
+        succeeded += error is None
+        assert error is None or error.code() in REFUSALS, f"{error}\n{request}\n{server.log()}"
     return succeeded
 
 

@@ -4,6 +4,7 @@
 #include "kernels/graph/passes/passes.h"
 #include "kernels/graph/primitives/contraction.h"
 #include "kernels/graph/primitives/map.h"
+#include "kernels/graph/strides.h"
 
 namespace tensord {
 namespace {
@@ -38,25 +39,13 @@ Epilogue EpilogueOf(MapOp op) {
 
 // The same elements in another shape, if strides can say that. Neither is empty.
 std::optional<View> InShape(View x, Dims shape) {
-  Shape strides(shape.size(), 0);
-  int from = x.rank();
-  // The axes of x that are taken up and not yet given out, which run on evenly.
-  int64_t size = 1;
-  int64_t stride = 0;
-  for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
-    if (shape[axis] == 1) continue;
-    while (size % shape[axis] != 0) {
-      if (x.shape[--from] == 1) continue;
-      if (size == 1) stride = x.strides[from];
-      if (x.strides[from] != stride * size) return std::nullopt;
-      size *= x.shape[from];
-    }
-    strides[axis] = stride;
-    stride *= shape[axis];
-    size /= shape[axis];
-  }
+  std::optional<Shape> strides = StridesFor(x, shape);
+  if (!strides) return std::nullopt;
   x.shape.assign(shape.begin(), shape.end());
-  x.strides = std::move(strides);
+  x.strides = *std::move(strides);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (shape[axis] == 1) x.strides[axis] = 0;
+  }
   return x;
 }
 
