@@ -49,6 +49,11 @@ bool AreReadyOnHost(const Plan& plan, const Segment& segment, const Values& valu
          (plan.constants.empty() || std::ranges::all_of(segment.inputs, is_here));
 }
 
+auto Submitted(Device& device, Job& job) {
+  return Await<JobResult>(
+      [&device, &job](Device::JobDone done) { device.Submit(std::move(job), std::move(done)); });
+}
+
 }  // namespace
 
 Values NewValues(const Plan& plan) {
@@ -139,11 +144,14 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
       }
       job.binding = std::move(binding);
       for (const int value : segment.inputs) job.inputs.push_back(values[value]);
-      absl::StatusOr<Tensors> outputs = co_await RunJob(std::move(job));
+      // As RunJob, whose coroutine would cost a tiny run a tenth of its time.
+      TD_CO_RETURN_IF_ERROR(BeginJob(job));
+      JobResult result = co_await Submitted(context_.device, job);
+      TD_CO_RETURN_IF_ERROR(EndJob(result));
       held_bytes = held_outside;
-      if (is_last || !outputs.ok()) co_return outputs;
+      if (is_last) co_return std::move(result.outputs);
       for (size_t i = 0; i < segment.outputs.size(); ++i) {
-        values[segment.outputs[i]] = std::move((*outputs)[i]);
+        values[segment.outputs[i]] = std::move(result.outputs[i]);
       }
     }
     for (const int value : segment.expiring) values[value] = {};
@@ -151,38 +159,46 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
 }
 
 Task<absl::StatusOr<Tensors>> Execution::RunJob(Job job) {
-  const std::shared_ptr<const Binding> binding = job.binding;
+  TD_CO_RETURN_IF_ERROR(BeginJob(job));
+  JobResult result = co_await Submitted(context_.device, job);
+  TD_CO_RETURN_IF_ERROR(EndJob(result));
+  co_return std::move(result.outputs);
+}
+
+absl::Status Execution::BeginJob(Job& job) {
+  const Binding* binding = job.binding.get();
   Device& device = context_.device;
-  TD_CO_RETURN_IF_ERROR(device.kernels().Check(*binding));
-  TD_CO_RETURN_IF_ERROR(context_.reservation.Ensure(SaturatingAdd(
+  TD_RETURN_IF_ERROR(device.kernels().Check(*binding));
+  TD_RETURN_IF_ERROR(context_.reservation.Ensure(SaturatingAdd(
       HostBytes(*binding, job.to_host, context_.on_host), device.HostScratchBytes(*binding))));
   for (const Constant& constant : binding->constants) job.inputs.push_back(constant.tensor);
   job.cancellation = &context_.cancellation;
   job.time_steps = context_.explanation != nullptr;
-  // The caller keeps these alive.
-  absl::InlinedVector<const Buffer*, 4> behind;
+  if (job.time_steps) explained_ = job.binding;
+  behind_.clear();
   for (const View& output : binding->outputs) {
     const int input = InputBehind(*binding, output);
-    behind.push_back(input >= 0 ? job.inputs[input].buffer.get() : nullptr);
+    behind_.push_back(input >= 0 ? job.inputs[input].buffer.get() : nullptr);
   }
+  return absl::OkStatus();
+}
 
-  const auto submit = [&](Device::JobDone done) { device.Submit(std::move(job), std::move(done)); };
-  JobResult result = co_await Await<JobResult>(submit);
+absl::Status Execution::EndJob(JobResult& result) {
   context_.timing.queue += result.timing.queue;
   context_.timing.compute += result.timing.compute;
   context_.timing.transfer += result.timing.transfer;
-  if (!result.status.ok()) co_return std::move(result.status);
-  if (context_.explanation != nullptr) Record(binding, result);
+  if (!result.status.ok()) return result.status;
+  if (context_.explanation != nullptr) Record(explained_, result);
 
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     Buffer& buffer = *result.outputs[i].buffer;
     if (buffer.writable()) buffer.set_writable(false);
     // An input's buffer has its charge, and others may be reading it.
-    if (buffer.device() == nullptr && &buffer != behind[i] && !buffer.charged()) {
+    if (buffer.device() == nullptr && &buffer != behind_[i] && !buffer.charged()) {
       buffer.set_charge(context_.reservation.Split(buffer.size()));
     }
   }
-  co_return std::move(result.outputs);
+  return absl::OkStatus();
 }
 
 void Execution::Record(const std::shared_ptr<const Binding>& binding, const JobResult& result) {

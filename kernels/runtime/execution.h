@@ -44,10 +44,16 @@ class Execution {
 
  private:
   Task<absl::Status> PrepareInputs(const Plan& plan, const Segment& segment, Values& values);
+  absl::Status BeginJob(Job& job);
+  absl::Status EndJob(JobResult& result);
   void Record(const std::shared_ptr<const Binding>& binding, const JobResult& result);
 
   const ExecutionContext& context_;
   absl::flat_hash_map<const Binding*, size_t> part_of_;
+  // Of the job that is under way: for each output, the input's buffer that it may turn out to have,
+  // which the caller keeps alive; and its binding, if that is to be explained.
+  absl::InlinedVector<const Buffer*, 4> behind_;
+  std::shared_ptr<const Binding> explained_;
 };
 
 }  // namespace tensord

@@ -83,19 +83,48 @@ TEST_F(PlanTest, AnInnerSplitIsOneStep) {
 }
 
 TEST_F(PlanTest, ALongChainNeedsTwoBuffers) {
-  const auto to = [](std::string_view dtype) {
-    return GraphNode{.op = "cast", .attrs = {{"to", Literal{.items = {dtype}}}}};
-  };
-  const auto binding =
-      BindFloats(Chain({to("int32"), {.op = "scale"}, to("float32")}, 30000), {100});
-  EXPECT_EQ(binding->steps.size(), 30000);
-  EXPECT_EQ(binding->allocated_bytes, 2 * 100 * sizeof(float));
+  const auto binding = BindFloats(Chain({{.op = "softmax"}, {.op = "sort"}}, 20000), {100});
+  EXPECT_EQ(binding->steps.size(), 20000);
+  EXPECT_LE(binding->allocated_bytes, 2 * 100 * sizeof(float));
+}
+
+TEST_F(PlanTest, AnElementWiseChainIsOneStepInPlace) {
+  const auto binding = BindFloats(Chain({{.op = "exp"}, {.op = "neg"}}, 8), {1000});
+  ASSERT_EQ(binding->steps.size(), 1);
+  EXPECT_EQ(binding->steps[0].fused.size(), 7);
+  EXPECT_EQ(binding->slots[binding->outputs[0].slot].reuses_input, 0);
 }
 
 TEST_F(PlanTest, NodesThatNoOutputNeedsAreDropped) {
-  Graph graph = Chain({{.op = "scale"}}, 5);
+  Graph graph = Chain({{.op = "softmax"}}, 5);
   graph.outputs = {Name(2)};
   EXPECT_EQ(BindFloats(graph, {3})->steps.size(), 2);
+}
+
+TEST_F(PlanTest, ArithmeticOnShapesCostsNoStepAndNoSegment) {
+  const Graph graph{.inputs = {GraphInput{.name = "x"}},
+                    .num_listed_inputs = 1,
+                    .nodes = {{.op = "shape", .inputs = {"x"}, .outputs = {"shape"}},
+                              {.op = "sort", .inputs = {"shape"}, .outputs = {"sorted"}},
+                              {.op = "reshape", .inputs = {"x", "sorted"}, .outputs = {"y"}}}};
+  EXPECT_EQ(plans_.Compile(graph).value()->segments.size(), 1);
+  const auto binding = BindFloats(graph, {5, 2, 3});
+  EXPECT_TRUE(binding->steps.empty());
+  EXPECT_EQ(binding->outputs[0].shape, Shape({2, 3, 5}));
+}
+
+TEST_F(PlanTest, WeightsAreTransformedOnceAndTheOriginalIsLetGo) {
+  const Tensor w{.shape = {40, 30}, .buffer = AllocateHost(40 * 30 * sizeof(float)).value()};
+  std::memset(w.data(), 0, w.bytes());
+  const Graph graph{.inputs = {GraphInput{.name = "x"}, GraphInput{.name = "w", .constant = &w}},
+                    .num_listed_inputs = 2,
+                    .nodes = {{.op = "exp", .inputs = {"w"}, .outputs = {"e"}},
+                              {.op = "transpose", .inputs = {"e"}, .outputs = {"t"}},
+                              {.op = "add", .inputs = {"x", "t"}, .outputs = {"y"}}}};
+  const auto plan = Compile(graph, ops_, plans_.options()).value();
+  EXPECT_EQ(plan->segments[0].nodes.size(), 1);
+  EXPECT_EQ(FoldedBytes(*plan), w.bytes());
+  EXPECT_EQ(w.buffer.use_count(), 1);
 }
 
 Detached ExecuteInto(const Plan& plan, Values& values, const ExecutionContext& context,

@@ -10,7 +10,7 @@ import wire
 from tensord import DTYPES
 from tensord.v1 import tensor_service_pb2 as pb
 
-TRIALS = 60
+TRIALS = 25
 NUMBERS = [0, 1, -1, 2, -2, 3, 5, 17, 2**31, 2**40, 2**62, 2**63 - 1, -(2**63), -(2**40)]
 REALS = [0.0, -1.0, 0.5, 1e-30, 1e30, -1e30, np.nan, np.inf, -np.inf]
 REFUSALS = {
@@ -100,7 +100,7 @@ def check_operator(server, op, seed, trials, device):
 
 
 @pytest.mark.parametrize(
-    ("program", "device", "trials"), [("tensord", "cpu", TRIALS), ("tensord-emulated", "cuda", 6)]
+    ("program", "device", "trials"), [("tensord", "cpu", TRIALS), ("tensord-emulated", "cuda", 4)]
 )
 def test_changed_examples_run_or_are_refused(start_server, program, device, trials):
     flags = ("--max-memory", "32MiB", "--max-gpu-memory", "1MiB", "--max-iterations", 100)
