@@ -29,8 +29,7 @@ Indices Operand(const Context& context, const Step& step) {
 
 // May be false for a range that holds the exception. Has no branch, so that it vectorises.
 template <typename T>
-[[gnu::target_clones("avx2", "default")]] bool SurelyAllowed(const T* x, int64_t count,
-                                                             CheckRange op) {
+[[gnu::always_inline]] inline bool AllInRange(const T* x, int64_t count, CheckRange op) {
   const auto lowest = static_cast<uint64_t>(op.lowest);
   const uint64_t span = static_cast<uint64_t>(op.highest) - lowest;
   const uint64_t exception = op.has_exception ? op.exception : lowest - 1;
@@ -42,13 +41,18 @@ template <typename T>
   return bad == 0 && op.lowest <= op.highest;
 }
 
+#ifdef __x86_64__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+bool SurelyAllowed(const Indices& x, int64_t begin, int64_t end, const CheckRange& op) {
+  return x.wide ? AllInRange(static_cast<const int64_t*>(x.data) + begin, end - begin, op)
+                : AllInRange(static_cast<const int32_t*>(x.data) + begin, end - begin, op);
+}
+
 std::optional<Fault> RunCheckRange(const Context& context, const Step& step, const CheckRange& op) {
   const Indices x = Operand(context, step);
   return FirstFault(context, x, [&](int64_t begin, int64_t end) {
-    if (x.wide ? SurelyAllowed(static_cast<const int64_t*>(x.data) + begin, end - begin, op)
-               : SurelyAllowed(static_cast<const int32_t*>(x.data) + begin, end - begin, op)) {
-      return end;
-    }
+    if (SurelyAllowed(x, begin, end, op)) return end;
     while (begin < end && op.Allows(x[begin])) ++begin;
     return begin;
   });

@@ -31,6 +31,7 @@ endforeach()
 set(emulated tensord_test_gpu tensord_test_gpu_emulated tensord_cuda_kernels_emulated)
 
 tensord_test(emulation_test SOURCES grid_test.cc kernels_test.cc LIBRARIES ${emulated})
+tensord_compile_quickly(emulation_test)
 
 add_executable(tensord-gpu-cases-emulated)
 target_link_libraries(tensord-gpu-cases-emulated PRIVATE tensord_gpu_cases_main ${emulated})
