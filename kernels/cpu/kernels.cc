@@ -31,19 +31,19 @@ const KernelSet& AllKernels() {
   return *kKernels;
 }
 
-absl::Status RunSteps(const Context& outer, const Binding& binding,
+absl::Status RunSteps(const Context& context, const Binding& binding,
                       std::vector<float>* step_seconds) {
   using Clock = std::chrono::steady_clock;
   const KernelSet& kernels = AllKernels();
-  Context context = outer;
+  Context with_scratch = context;
   BufferPtr scratch;
   if (const size_t bytes = kernels.ScratchBytes(binding, context.threads()); bytes != 0) {
     TD_ASSIGN_OR_RETURN(scratch, AllocateHost(std::max<size_t>(bytes, 2 * kLineBytes)));
-    context.scratch = scratch->data();
+    with_scratch.scratch = scratch->data();
   }
   for (size_t i = 0; i < binding.steps.size(); ++i) {
     const Clock::time_point start = step_seconds != nullptr ? Clock::now() : Clock::time_point();
-    std::optional<Fault> fault = kernels.Run(context, binding.steps[i]);
+    std::optional<Fault> fault = kernels.Run(with_scratch, binding.steps[i]);
     // First, since a check that was cut short may have missed an earlier fault.
     if (context.stopped()) return context.cancellation->status();
     if (fault) {

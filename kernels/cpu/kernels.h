@@ -1,5 +1,5 @@
-// One kernel for each primitive. A kernel cuts the work into pieces that depend only on the operands
-// and the tuning, and allocates nothing that grows with them: it asks for scratch memory instead.
+// One kernel for each primitive. A kernel cuts the work into pieces that depend only on operands
+// and tuning, and allocates nothing that grows with them: it asks for scratch memory instead.
 #ifndef TENSORD_KERNELS_CPU_KERNELS_H_
 #define TENSORD_KERNELS_CPU_KERNELS_H_
 

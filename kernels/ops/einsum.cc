@@ -97,7 +97,7 @@ class Equation {
   View Lower(Builder& b) {
     const Shape shape = SizesOf(result_);
     const DType dtype = factors_[0].view.dtype;
-    const View zeros = Full(b, dtype, shape, 0);
+    View zeros = Full(b, dtype, shape, 0);
     if (!b.ok() || std::ranges::find(sizes_, 0) != sizes_.end()) return zeros;
     // Half floats should round once, which a single sum or product does by itself.
     const auto sums = [&](size_t i) { return (SetOf(factors_[i].labels) & ~Needed(i, i)).any(); };

@@ -162,7 +162,7 @@ absl::StatusOr<Views> FindNearest(Builder& b, const Args& args) {
   TD_ASSIGN_OR_RETURN(const View exclude, Excluded(b, args, shape, w.shape[0]));
   shape.push_back(k);
   const double worst = metric == Metric::kL2 ? INFINITY : -INFINITY;
-  const Views nothing = {Full(b, w.dtype, shape, worst), Full(b, DType::kInt64, shape, -1)};
+  Views nothing = {Full(b, w.dtype, shape, worst), Full(b, DType::kInt64, shape, -1)};
   if (!b.ok() || nothing[0].size() == 0 || w.shape[0] == 0) return nothing;
 
   // Rows of no width all tie, so the first few are enough.

@@ -164,7 +164,7 @@ View DeformedColumns(Builder& b, const Args& args, const Window& window) {
   const int64_t windows = NumElements(window.output);
   const View offsets = Reshape(b, Widen(b, args.Input("offset")), {images, taps, axes, windows});
   const View points = Add(b, SwapAxes(offsets, 1, 2), TapPlaces(b, window, x.dtype));
-  const View parts = Reshape(b, x, ImageShape(images, channels, Dims(x.shape).subspan(2)));
+  View parts = Reshape(b, x, ImageShape(images, channels, Dims(x.shape).subspan(2)));
   if (!b.ok()) return parts;
   View columns = SampleAt(b, {}, parts, points, taps * windows);
   if (args.Has("mask")) {

@@ -373,7 +373,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> Compile(const Graph& graph, const Re
                          absl::StrCat("outputs has ", graph.outputs.size(),
                                       " entries, and the limit is ", options.max_outputs));
   }
-  const std::shared_ptr<Plan> plan = NewPlan(options, graph.inputs.size());
+  std::shared_ptr<Plan> plan = NewPlan(options, graph.inputs.size());
   plan->kept = graph.kept;
   Compilation all{.graph = graph, .registry = registry, .options = options};
   TD_RETURN_IF_ERROR(Compiler(all, *plan, graph.nodes).Outermost());

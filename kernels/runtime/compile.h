@@ -17,8 +17,8 @@ namespace tensord {
 struct Plan;
 
 struct PlanOptions {
-  int64_t max_nodes = 100000;   // Also the steps of one binding.
-  int64_t max_outputs = 16384;  // Also the length of a list that is read on the host.
+  int64_t max_nodes = 100000;        // Also the steps of one binding.
+  int64_t max_outputs = 16384;       // Also the length of a list that is read on the host.
   int64_t max_iterations = 1000000;  // Of all the loops and scans of one run.
   bool optimize = true;
   Evaluator evaluator = nullptr;

@@ -72,7 +72,8 @@ TEST_F(Bindings, SmallInputsGoUpInOneCopy) {
     inputs.push_back({DType::kInt32, {1}, all.buffer, i * sizeof(int32_t)});
     binding.steps.push_back(Add(sum, IntView(i, {1}), sum));
   }
-  const auto total = static_cast<int32_t>(std::accumulate(values.begin(), values.end(), 0U));
+  const auto total =
+      static_cast<int32_t>(std::accumulate(values.begin(), values.end(), int64_t{0}));
   EXPECT_OK(Compare(RunBinding(device, binding, inputs), {total}));
   EXPECT_EQ(runtime->counts().copies, 2);  // And one down.
 }

@@ -18,7 +18,8 @@ Wide Read(const StepData& data, int64_t element) {
   const DType dtype = data.input(0).dtype;
   if (kFloatTypes.contains(dtype)) return data.Real(0, element);
   const int64_t bits = data.Integer(0, element);
-  return dtype == DType::kUInt64 ? Wide(static_cast<uint64_t>(bits)) : Wide(bits);
+  if (dtype == DType::kUInt64) return static_cast<Wide>(static_cast<uint64_t>(bits));
+  return static_cast<Wide>(bits);
 }
 
 bool IsReal(const StepData& data) { return kFloatTypes.contains(data.input(0).dtype); }

@@ -91,8 +91,8 @@ void GatherTap(const Geometry& g, absl::Span<const Run> runs, const T* planes, c
   for (size_t i = 0; i < runs.size();) {
     // Runs that lie as far apart in the image as here are copied as one, padding and all.
     const Run& run = runs[i];
-    while (++i < runs.size() && step == 1 &&
-           runs[i].source - run.source == runs[i].column - run.column) {
+    for (++i; i < runs.size() && step == 1; ++i) {
+      if (runs[i].source - run.source != runs[i].column - run.column) break;
     }
     const int64_t length = runs[i - 1].column + runs[i - 1].length - run.column;
     CopyBlock<T>({planes + run.source, g.image_size, step},

@@ -121,15 +121,15 @@ void MultiplyPanels(const BlockProduct<T>& p, Panels<T> whole, const T* last) {
     HWY_ALIGN T tile[kTileRows * kPanel<T>];
     MultiplyRows<T>(rows, x, {last, kPanel<T>, 0, 1}, p.k, tile, kPanel<T>, false);
     for (int64_t r = 0; r < rows; ++r) {
-      const T* from = tile + r * kPanel<T> - done;
-      T* to = out + r * p.out_stride;
-      int64_t j = done;
-      if (p.n - j >= kLanes<T>) {
+      const T* from = tile + r * kPanel<T>;
+      T* to = out + r * p.out_stride + done;
+      int64_t j = 0;
+      if (p.n - done >= kLanes<T>) {
         const auto sums = hn::Load(d, from + j);
         hn::StoreU(p.accumulate ? hn::Add(sums, hn::LoadU(d, to + j)) : sums, d, to + j);
         j += kLanes<T>;
       }
-      for (; j < p.n; ++j) to[j] = p.accumulate ? to[j] + from[j] : from[j];
+      for (; j < p.n - done; ++j) to[j] = p.accumulate ? to[j] + from[j] : from[j];
     }
   }
 }

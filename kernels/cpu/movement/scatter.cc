@@ -60,6 +60,7 @@ void CombineLine(const Line& shared) {
 }
 
 template <typename T, Combine kCombine>
+// NOLINTNEXTLINE(google-readability-casting): it takes a template argument for a cast.
 constexpr Loops kLoops = {CombineRow<T, kCombine>, CombineLine<T, kCombine>};
 
 Loops ChooseLoops(DType dtype, Combine combine) {

@@ -238,7 +238,7 @@ int64_t QuantizedBag(void* to, const BagColumns& bag, int64_t begin, int64_t end
     const int64_t first = std::min(done, bytes - width);
     done = first + width;
     return first;
-  };
+  };  // NOLINTBEGIN(bugprone-infinite-loop): `pass` moves `done` on.
   while (bytes >= kMany * lanes && bytes - done > kMany / 2 * lanes) {
     rows = ReduceCodes<kBits, kMax, kPlain, kMany>(d, totals, bag, pass(kMany * lanes), begin, end);
   }
@@ -248,7 +248,7 @@ int64_t QuantizedBag(void* to, const BagColumns& bag, int64_t begin, int64_t end
   }
   while (done < bytes)
     rows = ReduceCodes<kBits, kMax, kPlain, 1>(d, totals, bag, pass(lanes), begin, end);
-  return rows;
+  return rows;  // NOLINTEND(bugprone-infinite-loop)
 }
 
 // Reads four rows at a time from end to end, and fetches ahead in the order of memory.

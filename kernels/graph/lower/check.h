@@ -17,13 +17,13 @@ View AsIndex(Builder& b, const View& x);
 View RequireRange(Builder& b, const Named& x, CheckRange op, std::string rule,
                   std::string_view reason = "VALUE_OUT_OF_RANGE");
 
-// Requires positions along an axis of `size`: from 0, or with `from_end` from -size. `axis` names it
-// in the error: "axis 1 of data". Returns AsIndex(indices), negative ones still negative.
+// Requires positions along an axis of `size`: from 0, or with `from_end` from -size. `axis` names
+// it in the error: "axis 1 of data". Returns AsIndex(indices), negative ones still negative.
 View RequireIndices(Builder& b, const Named& indices, int64_t size, bool from_end,
                     std::string_view axis);
 
-// Requires flat offsets that start at 0, never fall and end at `total`; without `exact_end`, at most
-// there. `owner` says where the total comes from: "x has 7 rows". Returns AsIndex(offsets).
+// Requires flat offsets that start at 0, never fall and end at `total`; without `exact_end`, at
+// most there. `owner` says where the total comes from: "x has 7 rows". Returns AsIndex(offsets).
 View RequireOffsets(Builder& b, const Named& offsets, int64_t total, bool exact_end,
                     std::string owner);
 

@@ -84,7 +84,7 @@ View EmitConvolution(Builder& b, const View& x, const View& w, const Window& win
                      const std::optional<View>& bias, bool transposed) {
   Shape shape = {x.shape[0], transposed ? w.shape[1] * groups : w.shape[0]};
   shape.insert(shape.end(), window.output.begin(), window.output.end());
-  const View zeros = Full(b, x.dtype, shape, 0);
+  View zeros = Full(b, x.dtype, shape, 0);
   if (!b.ok() || zeros.size() == 0) return zeros;
   if (x.size() == 0 || w.size() == 0) {
     if (!bias) return zeros;
@@ -132,7 +132,7 @@ View ScaledMatMul(Builder& b, const View& x, const View& y, double alpha,
     return b.NewValue(x.dtype, Shape(std::max(x.rank(), y.rank()), 0));
   }
   const Shape shape = Joined(*batch, m, n);
-  const View start = addend ? BroadcastTo(b, *addend, shape) : Full(b, x.dtype, shape, 0);
+  View start = addend ? BroadcastTo(b, *addend, shape) : Full(b, x.dtype, shape, 0);
   if (!b.ok() || start.size() == 0 || k == 0) return start;
 
   Views operands = {BroadcastTo(b, x, Joined(*batch, m, k)),

@@ -38,12 +38,12 @@ TENSORD_HOST_DEVICE uint64_t IntegerPower(T base, T exponent) {
       exponent = exponent & 1;
     }
   }
-  uint64_t power = 1;
+  uint64_t power = 1;  // NOLINTBEGIN(bugprone-signed-char-misuse): the low bits are right.
   auto square = static_cast<uint64_t>(base);
   for (auto rest = static_cast<uint64_t>(exponent); rest != 0; rest >>= 1, square *= square) {
     if ((rest & 1) != 0) power *= square;
   }
-  return power;
+  return power;  // NOLINTEND(bugprone-signed-char-misuse)
 }
 
 }  // namespace map_internal
@@ -104,8 +104,8 @@ TENSORD_HOST_DEVICE T MapReal(MapOp op, T x, T y) {
 template <typename T>
 TENSORD_HOST_DEVICE T MapInteger(MapOp op, T x, T y) {
   using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-  const auto a = static_cast<Bits>(x);
-  const auto b = static_cast<Bits>(y);
+  const auto a = static_cast<Bits>(x);  // NOLINT(bugprone-signed-char-misuse)
+  const auto b = static_cast<Bits>(y);  // NOLINT(bugprone-signed-char-misuse)
   const bool x_negative = std::is_signed_v<T> && (a >> (8 * sizeof(Bits) - 1)) != 0;
   const bool y_negative = std::is_signed_v<T> && (b >> (8 * sizeof(Bits) - 1)) != 0;
   // The lowest number over -1 would trap.
