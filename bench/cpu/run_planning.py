@@ -6,6 +6,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from graphs import Graphs
 from library.case import floats, node
 
 COUNTS = (1000, 10_000)
-ROUNDS = 9
+ROUNDS = 21
 
 
 def chain(i: int) -> Any:
@@ -47,10 +48,18 @@ def plan(graphs: Graphs, nodes: list[Any]) -> tuple[float, int]:
     graphs.describe(nodes, {"v0": floats(64, 64)}, {"w": floats(64, 64), "b": floats(64)})
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = kib("VmRSS"), time.perf_counter()
+    before = kib("VmRSS")
+    # A thread has a heap of its own, with no holes of Python's for a small plan to vanish into.
+    with ThreadPoolExecutor(1) as thread:
+        seconds = thread.submit(timed, graphs).result()
+    return seconds, kib("VmHWM") - before
+
+
+def timed(graphs: Graphs) -> float:
+    start = time.perf_counter()
     graphs.compile()
     graphs.bind()
-    return time.perf_counter() - start, kib("VmHWM") - before
+    return time.perf_counter() - start
 
 
 def main() -> None:

@@ -18,6 +18,8 @@ class Binder {
                   .optimize = plan.options.optimize,
                   .max_steps = kStepsForEachNode * plan.options.max_nodes}) {}
 
+  void Expect(size_t nodes) { computed_.reserve(nodes); }
+
   void AddInput(int value) {
     inputs_[value] = builder_.AddInput(values_[value].dtype, values_[value].shape);
   }
@@ -175,6 +177,7 @@ absl::Status CheckHostInput(const Plan& plan, const Tensor& value) {
 absl::StatusOr<Binding> Bind(const Plan& plan, size_t segment, absl::Span<const Tensor> values) {
   const Segment& part = plan.segments[segment];
   Binder binder(plan, values);
+  binder.Expect(part.nodes.size());
   for (const int value : part.inputs) binder.AddInput(value);
   Views outputs;
   for (const int index : part.nodes) {
