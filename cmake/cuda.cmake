@@ -54,5 +54,9 @@ set(cuda_flags
   -Xcompiler=-Wall,-Wextra,-ffp-contract=off
   -Xfatbin=-compress-all
   --compress-mode=size)
+if(NOT TENSORD_CUDA_ARCHITECTURES STREQUAL "90")
+  # The kernels are sized for sm_90's registers. Elsewhere a spill costs speed, not the build.
+  list(FILTER cuda_flags EXCLUDE REGEX "warn-on-spills")
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 set(TENSORD_HAVE_CUDA ON)

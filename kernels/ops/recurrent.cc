@@ -8,6 +8,7 @@
 #include "kernels/ops/checks.h"
 #include "kernels/ops/ops.h"
 #include "kernels/ops/spatial.h"
+#include "kernels/ops/unrolling.h"
 
 namespace tensord {
 namespace {
@@ -310,6 +311,7 @@ absl::StatusOr<Views> RunLayer(Builder& b, const Args& args, Cell cell, int64_t 
     std::ranges::fill(results, Full(b, input.dtype, state, 0));
     results[0] = Full(b, input.dtype, {layer.steps, state[0], state[1], state[2]}, 0);
   } else {
+    TD_RETURN_IF_ERROR(CheckUnrolling(layer.steps));
     std::optional<View> live;
     if (lengths) {
       live = Less(b, Reshape(b, Iota(b, DType::kInt64, layer.steps), {layer.steps, 1, 1}),

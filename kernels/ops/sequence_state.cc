@@ -5,6 +5,7 @@
 #include "kernels/graph/lower/matmul.h"
 #include "kernels/graph/lower/movement.h"
 #include "kernels/ops/spatial.h"
+#include "kernels/ops/unrolling.h"
 
 namespace tensord {
 namespace {
@@ -126,6 +127,7 @@ absl::StatusOr<Views> LinearAttention(Builder& b, const Args& args) {
   if (HoldsNothing(output_shape)) {
     return Views{Full(b, dtype, output_shape, 0), past, Full(b, past.dtype, states_shape, 0)};
   }
+  TD_RETURN_IF_ERROR(CheckUnrolling(heads.steps));
   View state = Reshape(b, Widen(b, past),
                        {heads.batch, heads.keys, heads.values, heads.key_width, heads.value_width});
   const Views made = AttendInOrder(b, args, heads, state);

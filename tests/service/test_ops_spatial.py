@@ -482,9 +482,20 @@ def test_bad_arguments_are_explained(run, op, inputs, attrs, message):
         ("affine_grid", [zeros(1, 2, 3), [1, 1, HUGE, HUGE]], {}),
         ("roi_align", [IMAGE, zeros(1, 4), [0]], {"output_height": HUGE, "output_width": HUGE}),
         ("hann_window", [2**63 - 1], {}),
-        ("rnn", [zeros(HUGE, 1, 0), zeros(1, 1, 0), zeros(1, 1, 1)], {}),
     ],
 )
 def test_a_vast_result_is_refused(run, op, inputs, attrs):
     with pytest.raises((tensord.InvalidArgumentError, tensord.ResourceExhaustedError)):
         run(op, *inputs, **attrs)
+
+
+@pytest.mark.parametrize("steps", [16385, HUGE])
+def test_too_long_a_sequence_is_refused_before_it_is_unrolled(run, steps):
+    with pytest.raises(tensord.ResourceExhaustedError, match="at most 16384"):
+        run("rnn", zeros(steps, 1, 0), zeros(1, 1, 0), zeros(1, 1, 1))
+
+
+def test_too_long_a_sequence_is_refused_by_linear_attention_too(run):
+    x = zeros(1, 16385, 1)
+    with pytest.raises(tensord.ResourceExhaustedError, match="at most 16384"):
+        run("linear_attention", x, x, x, q_num_heads=1, kv_num_heads=1, update_rule="linear")
