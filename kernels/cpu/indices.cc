@@ -11,7 +11,8 @@ constexpr int64_t kCachedTableBytes = int64_t{256} << 10;
 constexpr int64_t kAheadBytes = 4096;
 constexpr int64_t kMostRowsAhead = 32;
 
-// `find` returns the first bad position of a range, or its end. Returns `count` if all are good.
+}  // namespace
+
 int64_t FindFirst(const Context& context, int64_t count,
                   absl::FunctionRef<int64_t(int64_t, int64_t)> find) {
   std::atomic<int64_t> first = count;
@@ -25,19 +26,21 @@ int64_t FindFirst(const Context& context, int64_t count,
   return first.load(std::memory_order_relaxed);
 }
 
-}  // namespace
+int64_t RowsAhead(int64_t rows, int64_t row_bytes) {
+  if (rows * row_bytes <= kCachedTableBytes) return 0;
+  return std::clamp<int64_t>(kAheadBytes / row_bytes, 4, kMostRowsAhead);
+}
 
 Lookup LookupOf(const Context& context, const Step& step, Padding padding) {
   const View& table = step.inputs[GatherRows::kTable];
   const int64_t row_bytes = table.shape[1] * ElementBytes(table.dtype);
-  const bool cached = table.shape[0] * row_bytes <= kCachedTableBytes;
   return {.table = context.data(table),
           .rows = table.shape[0],
           .row_bytes = row_bytes,
           .ids = IndicesOf(context, step.inputs[GatherRows::kIds]),
           .has_padding = padding.enabled,
           .padding = padding.enabled ? padding.id : -1,
-          .ahead = cached ? 0 : std::clamp<int64_t>(kAheadBytes / row_bytes, 4, kMostRowsAhead)};
+          .ahead = RowsAhead(table.shape[0], row_bytes)};
 }
 
 std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding padding) {
@@ -54,8 +57,12 @@ std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding 
 
 std::optional<Fault> FirstBadOffset(const Context& context, const Step& step, int input,
                                     bool exact_end) {
+  return FirstBadOffset(context, step, input, step.inputs[input - 1].size(), exact_end);
+}
+
+std::optional<Fault> FirstBadOffset(const Context& context, const Step& step, int input,
+                                    int64_t total, bool exact_end) {
   const Indices offsets = IndicesOf(context, step.inputs[input]);
-  const int64_t total = step.inputs[input - 1].size();
   const auto previous = [&](int64_t i) { return i == 0 ? 0 : offsets[i - 1]; };
   const int64_t bad = FindFirst(context, offsets.count, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {

@@ -16,6 +16,13 @@ inline Indices IndicesOf(const Context& context, const View& view) {
   return {.data = context.data(view), .count = view.size(), .wide = view.dtype == DType::kInt64};
 }
 
+// `find` returns the first bad position of a range, or its end. Returns `count` if all are good.
+int64_t FindFirst(const Context& context, int64_t count,
+                  absl::FunctionRef<int64_t(int64_t, int64_t)> find);
+
+// Lookup::ahead for a table of this size.
+int64_t RowsAhead(int64_t rows, int64_t row_bytes);
+
 // The table and the ids of a GatherRows or GatherReduce step whose output is not empty.
 Lookup LookupOf(const Context& context, const Step& step, Padding padding);
 
@@ -24,6 +31,9 @@ std::optional<Fault> CheckIds(const Context& context, const Step& step, Padding 
 // The offsets are input `input`, and point into the input before it.
 std::optional<Fault> FirstBadOffset(const Context& context, const Step& step, int input,
                                     bool exact_end);
+// The same, for offsets into `total` things.
+std::optional<Fault> FirstBadOffset(const Context& context, const Step& step, int input,
+                                    int64_t total, bool exact_end);
 
 }  // namespace tensord::cpu
 

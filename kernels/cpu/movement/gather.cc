@@ -83,16 +83,14 @@ void GatherWords(std::byte* to, const Source& source, const std::byte* from, int
 
 void GatherLongItems(std::byte* to, const Source& source, const std::byte* from, int64_t first,
                      int64_t count, bool stream) {
-  constexpr int64_t kCachedBytes = int64_t{256} << 10, kAheadBytes = 4096;
   const Axis axis = source.axes[0];
   const int64_t bytes = source.item_bytes;
   if (axis.from == 0 && axis.index == 1 && source.stride == bytes) {
-    const bool cached = source.size * bytes <= kCachedBytes;
     const Lookup lookup = {.table = from,
                            .rows = source.size,
                            .row_bytes = bytes,
                            .ids = source.indices,
-                           .ahead = cached ? 0 : std::clamp<int64_t>(kAheadBytes / bytes, 4, 32)};
+                           .ahead = RowsAhead(source.size, bytes)};
     // It gives up at a negative index.
     if (BestMoveLoops().gather_rows(to, lookup, first, first + count, stream)) return;
     FinishStreaming(stream);
