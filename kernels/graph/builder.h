@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "kernels/graph/binding.h"
+#include "kernels/graph/precision.h"
 
 namespace tensord {
 
@@ -26,6 +27,9 @@ struct BuildOptions {
   Evaluator evaluator = nullptr;
   bool optimize = true;  // Whether to fold, fuse and reuse memory.
   int64_t max_steps = 100000;
+  // The binding will run on the CPU, and so may have primitives that only it has kernels for.
+  bool host_only = false;
+  Precision precision = Precision::kFloat32;
 };
 
 // Collects the primitives that operators lower to; the functions of lower/ are the words to do that
@@ -40,6 +44,8 @@ class Builder {
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
   ~Builder();
+
+  const BuildOptions& options() const { return options_; }
 
   // A loop whose length a client chooses must stop once this is false.
   bool ok() const { return status_.ok(); }

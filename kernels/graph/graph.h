@@ -21,6 +21,7 @@ struct GraphInput {
   const Tensor* constant = nullptr;
 };
 
+class Schema;
 struct Body;
 
 struct GraphNode {
@@ -33,6 +34,8 @@ struct GraphNode {
   std::vector<Body> graphs;
   // What a model calls the node, for errors and plans; may be empty.
   std::string_view name;
+  // If not null, stands for `op`: an operator that only rewrites use, and that no client can name.
+  const Schema* schema = nullptr;
 };
 
 // A graph that if, loop or scan runs. A name that it does not define is the enclosing graph's.

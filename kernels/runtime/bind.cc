@@ -16,7 +16,9 @@ class Binder {
         values_(values),
         builder_({.evaluator = plan.options.evaluator,
                   .optimize = plan.options.optimize,
-                  .max_steps = kStepsForEachNode * plan.options.max_nodes}) {}
+                  .max_steps = kStepsForEachNode * plan.options.max_nodes,
+                  .host_only = plan.options.host_only,
+                  .precision = plan.options.precision}) {}
 
   void Expect(size_t nodes) { computed_.reserve(nodes); }
 

@@ -113,7 +113,8 @@ class Compiler {
     for (int i = 0; i < std::ssize(nodes_); ++i) {
       const std::string_view name = nodes_[i].name;
       const std::string where = name.empty() ? absl::StrCat("nodes[", i, "]") : Quote(name);
-      const absl::StatusOr<const Schema*> schema = all_.registry.Find(nodes_[i].op);
+      const absl::StatusOr<const Schema*> schema =
+          nodes_[i].schema != nullptr ? nodes_[i].schema : all_.registry.Find(nodes_[i].op);
       if (!schema.ok()) return Within(alone ? "" : where, schema.status());
       const std::string_view op = (*schema)->name();
       plan_.nodes.push_back({.schema = *schema,

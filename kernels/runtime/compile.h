@@ -22,6 +22,9 @@ struct PlanOptions {
   int64_t max_iterations = 1000000;  // Of all the loops and scans of one run.
   bool optimize = true;
   Evaluator evaluator = nullptr;
+  // As in BuildOptions. Only programs set them.
+  bool host_only = false;
+  Precision precision = Precision::kFloat32;
 };
 
 // Resolves names and attributes, orders the nodes, drops those that no output needs, computes those

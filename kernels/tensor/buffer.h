@@ -27,6 +27,9 @@ class Buffer {
   // The GPU that holds the memory; null for host memory, pinned or not.
   Accelerator* device() const { return device_; }
 
+  // True if the memory is a file's, mapped for reading only. Nothing may write to it.
+  virtual bool mapped() const { return false; }
+
   // True while a single run owns the contents and may overwrite them. A new buffer is not writable.
   bool writable() const { return writable_.load(std::memory_order_relaxed); }
   void set_writable(bool writable) { writable_.store(writable, std::memory_order_relaxed); }

@@ -1,6 +1,5 @@
-add_library(tensord_rpc
-  describe.cc grpc_call.cc messages.cc program_run.cc programs.cc reflection.cc reply.cc
-  rpc_server.cc runs.cc service.cc stream_call.cc tensors.cc wire_run.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(tensord_rpc ${sources})
 # Reflection serves descriptors that no code refers to, so their library is linked whole.
 target_link_libraries(tensord_rpc
   PUBLIC tensord_schedule tensord_telemetry

@@ -1,3 +1,3 @@
-add_library(tensord_schedule 
-  admission.cc in_place.cc placement.cc run_inputs.cc scheduler.cc split_writes.cc watcher.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_library(tensord_schedule ${sources})
 target_link_libraries(tensord_schedule PUBLIC tensord_store)

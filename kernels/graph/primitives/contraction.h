@@ -45,6 +45,7 @@ struct MatrixProduct {
 
   double alpha = 1;  // Always 1 for integers.
   Epilogue epilogue = Epilogue::kNone;
+  bool allow_tf32 = false;  // Float32 inputs may be rounded to 11 bits.
 
   std::string Describe() const { return std::string(EpilogueName(epilogue)); }
 };
@@ -69,6 +70,7 @@ struct Convolution {
   int64_t groups = 1;
   bool transposed = false;
   Epilogue epilogue = Epilogue::kNone;
+  bool allow_tf32 = false;  // As in MatrixProduct.
 
   std::string Describe() const {
     const std::string last(EpilogueName(epilogue));
