@@ -38,6 +38,9 @@ struct RunSpec {
 
   // A loaded program's plan, in place of `graph`; `inputs` has an entry for each of the plan's.
   std::shared_ptr<const Plan> plan;
+  // With `plan`. Above 1, it promises that no row along the first axis of the outputs depends on
+  // another row of the inputs, and lets waiting runs be joined up to this many rows.
+  int max_batch = 0;
   // kPlan runs and changes nothing, and gives no outputs.
   enum class Explain : uint8_t { kNo, kPlan, kRun };
   Explain explain = Explain::kNo;
@@ -54,6 +57,12 @@ struct RunOutcome {
   // For each entry of store_as; 0 for an empty one.
   absl::InlinedVector<uint64_t, 2> versions;
   Explanation explanation;  // If the spec asks for one.
+
+  // How many runs shared the execution, and their rows together. Both are 0 for a run alone.
+  int joined_runs = 0;
+  int64_t joined_rows = 0;
+  // Of the runs that shared an execution, one has this. A run alone has it too.
+  bool first_of_batch = true;
 };
 
 // The caller's side of a run. The scheduler makes one call at a time.

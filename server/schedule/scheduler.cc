@@ -259,6 +259,11 @@ absl::Status DrainingError() {
                    "the server is shutting down and takes no new work; try another, or later");
 }
 
+Scheduler::Scheduler(const Parts& parts, int64_t max_requests)
+    : parts_(parts), max_requests_(max_requests), turns_(parts.workers) {}
+
+Scheduler::~Scheduler() = default;
+
 Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, RunPeer& peer,
                                   RunOutcome& outcome) {
   if (draining()) co_return DrainingError();

@@ -2,6 +2,7 @@
 #define TENSORD_SERVER_SCHEDULE_SCHEDULER_H_
 
 #include <atomic>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,8 @@
 
 namespace tensord {
 
+class Batcher;
+
 // Takes a run from its request to its commit. Thread-safe. The arguments of a task outlive it.
 class Scheduler {
  public:
@@ -27,8 +30,8 @@ class Scheduler {
     Placement& placement;
   };
 
-  Scheduler(const Parts& parts, int64_t max_requests)
-      : parts_(parts), max_requests_(max_requests), turns_(parts.workers) {}
+  Scheduler(const Parts& parts, int64_t max_requests);
+  ~Scheduler();
 
   // A run that fails has changed nothing, and may have left chunks unread.
   Task<absl::Status> Run(const RunSpec& spec, const Caller& caller, RunPeer& peer,
@@ -52,6 +55,7 @@ class Scheduler {
   const int64_t max_requests_;
   Turns turns_;
   Watcher watcher_;
+  std::shared_ptr<Batcher> batcher_;
   std::atomic<int64_t> running_ = 0;
   std::atomic<bool> draining_ = false;
 };
