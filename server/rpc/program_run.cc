@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/models/program_build.h"
 #include "server/store/signature.h"
 
 namespace tensord {
@@ -9,48 +10,7 @@ namespace {
 
 using Source = TensorHeader::Source;
 
-// Admission counts buffers; this one stands for memory that lies elsewhere.
-class StandIn final : public Buffer {
- public:
-  StandIn() : Buffer(nullptr, 0, nullptr) {}
-};
-
-size_t CountNodes(absl::Span<const GraphNode> nodes) {
-  size_t count = nodes.size();
-  for (const GraphNode& node : nodes) {
-    for (const Body& body : node.graphs) count += CountNodes(body.nodes);
-  }
-  return count;
-}
-
 }  // namespace
-
-size_t PlanBytes(const Graph& graph) {
-  return 4096 + 1024 * CountNodes(graph.nodes) + 128 * graph.inputs.size();
-}
-
-absl::StatusOr<BufferPtr> HoldResident(Service& service, Reservation memory) {
-  BufferPtr holder = std::make_shared<StandIn>();
-  holder->set_charge(std::move(memory));
-  TD_RETURN_IF_ERROR(service.scheduler.parts().admission.MakeResident(*holder));
-  return holder;
-}
-
-absl::StatusOr<PlanPtr> CompileResident(Service& service, const Graph& graph, Allowance& memory) {
-  const PlanCache& plans = service.scheduler.parts().plans;
-  TD_ASSIGN_OR_RETURN(PlanPtr plan, Compile(graph, plans.registry(), plans.options()));
-  const size_t bytes = PlanBytes(graph) + FoldedBytes(*plan);
-  TD_RETURN_IF_ERROR(memory.Add(FoldedBytes(*plan)));
-  TD_ASSIGN_OR_RETURN(BufferPtr charge, HoldResident(service, memory.Take(bytes)));
-  const auto both = std::make_shared<std::pair<BufferPtr, PlanPtr>>(std::move(charge), plan);
-  return PlanPtr(both, plan.get());
-}
-
-absl::Status Final(Service& service, const Allowance& memory, const absl::Status& failure) {
-  if (!absl::IsUnavailable(failure)) return failure;
-  const absl::Status whole = service.scheduler.parts().admission.TryAdmit(memory.asked()).status();
-  return absl::IsResourceExhausted(whole) ? whole : failure;
-}
 
 absl::Status ProgramRun::InProgram(const absl::Status& status) const {
   return status.ok() ? status : Within(absl::StrCat("program ", Quote(program_->name())), status);
@@ -126,6 +86,13 @@ absl::Status ProgramRun::Bind(const v1::RunRequest& request, RunSpec& spec,
   }
   while (!variant_.kept.empty() && !variant_.kept.back()) variant_.kept.pop_back();
   spec.plan = program_->FindPlan(variant_);
+  // The promise of max_batch is about the program's own outputs, not the values within it.
+  const auto is_own = [&](const std::string& name) {
+    return std::ranges::count(program_->outputs(), name, &ValueSpec::name) != 0;
+  };
+  if (variant_.replaced.empty() && std::ranges::all_of(variant_.outputs, is_own)) {
+    spec.max_batch = program_->max_batch();
+  }
   if (request.device().empty()) spec.device = program_->device();
   return absl::OkStatus();
 }
@@ -136,8 +103,9 @@ Task<absl::StatusOr<PlanPtr>> ProgramRun::Compile(Service& service, const Caller
   co_await MoveTo(service.workers());
   if (PlanPtr meanwhile = program_->FindPlan(variant_)) co_return meanwhile;
   Allowance memory(std::move(first));
-  absl::StatusOr<PlanPtr> plan = CompileResident(service, program_->GraphFor(variant_), memory);
-  if (!plan.ok()) co_return InProgram(Final(service, memory, plan.status()));
+  absl::StatusOr<PlanPtr> plan =
+      CompileResident(service.scheduler, program_->GraphFor(variant_), program_->options(), memory);
+  if (!plan.ok()) co_return InProgram(Final(service.scheduler, memory, plan.status()));
   program_->KeepPlan(variant_, *plan);
   co_return plan;
 }

@@ -8,23 +8,12 @@
 
 namespace tensord {
 
-// An estimate of what a plan takes beside its constants.
-size_t PlanBytes(const Graph& graph);
-
-// Compiles a graph of a program, once its PlanBytes are in `memory`. The plan takes those and what
-// else it needs, and holds them as resident.
-absl::StatusOr<PlanPtr> CompileResident(Service& service, const Graph& graph, Allowance& memory);
-
-// `failure`, unless it says to try again later and `memory` has asked for more than can ever fit.
-absl::Status Final(Service& service, const Allowance& memory, const absl::Status& failure);
-
-// Counts all of `memory` as resident for as long as the result lives.
-absl::StatusOr<BufferPtr> HoldResident(Service& service, Reservation memory);
-
 // The methods are listed in the order of their use.
 class ProgramRun {
  public:
   explicit ProgramRun(ProgramPtr program) : program_(std::move(program)) {}
+
+  const Program& program() const { return *program_; }
 
   // Takes the headers and messages of the request's inputs, and leaves those of the plan's; a
   // message is null for an input that the request does not give. Sets the spec's device if the

@@ -1,10 +1,9 @@
 // LoadProgram, ListPrograms and UnloadProgram.
-#include "absl/strings/match.h"
 #include "formats/onnx/import.h"
 #include "formats/wire_program.h"
+#include "server/models/program_build.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/wire_run.h"
-#include "server/store/signature.h"
 
 namespace tensord {
 namespace {
@@ -14,18 +13,15 @@ void WriteInfo(const Program& program, uint64_t version, v1::ProgramInfo& info) 
   info.set_version(version);
   info.set_size_bytes(program.bytes());
   info.set_device(program.device());
+  info.set_max_batch(program.max_batch());
+  info.set_precision(PrecisionName(program.precision()));
+  info.set_model_version(program.model_version());
   for (const ProgramSource::Parameter& input : program.inputs()) {
     v1::TensorInfo& message = *info.add_inputs();
     WriteSpec(input.spec, message);
     message.set_has_default(input.has_default);
   }
   for (const ValueSpec& output : program.outputs()) WriteSpec(output, *info.add_outputs());
-}
-
-absl::Status CheckName(std::string_view name) {
-  if (!name.empty() && name.size() <= Scope::kMaxNameBytes) return absl::OkStatus();
-  return Invalid("name has ", name.size(), " bytes, but a program's must have 1 to ",
-                 Scope::kMaxNameBytes);
 }
 
 // Nothing changes before the client has closed its side and the whole program has compiled.
@@ -40,18 +36,20 @@ class Load {
     TD_CO_RETURN_IF_ERROR(CheckSettings());
     TD_CO_ASSIGN_OR_RETURN(Reservation memory, co_await service_.scheduler.Reserve(
                                                    call_.caller(), size + kBesideMessage));
-    source_->memory = Allowance(std::move(memory));
+    memory_ = Allowance(std::move(memory));
     const absl::Status received = co_await ReceivePieces();
-    if (!received.ok()) co_return Final(service_, source_->memory, received);
+    if (!received.ok()) co_return Final(service_.scheduler, memory_, received);
     co_await MoveTo(service_.workers());
-    const absl::StatusOr<ProgramPtr> program = co_await Build();
-    if (!program.ok()) {
-      co_return Within("program " + Quote(first_.name()),
-                       Final(service_, source_->memory, program.status()));
-    }
+    const auto read = [this](ProgramSource& source) { return Read(source); };
+    // A graph may be loaded before the tensors that it refers to.
+    const RefsNeeded refs_needed = first_.has_graph() ? RefsNeeded::kAtRun : RefsNeeded::kAtLoad;
+    const absl::StatusOr<ProgramPtr> program = co_await BuildProgram(
+        service_.scheduler, call_.caller(), settings_, std::move(memory_), read, refs_needed);
+    if (!program.ok()) co_return Within("program " + Quote(first_.name()), program.status());
     TD_CO_RETURN_IF_ERROR(call_.caller().cancellation.status());
     v1::LoadProgramResponse response;
-    const uint64_t version = service_.programs.Put(call_.caller().scope, *program);
+    TD_CO_ASSIGN_OR_RETURN(const uint64_t version,
+                           service_.programs.Put(call_.caller().scope, *program));
     WriteInfo(**program, version, *response.mutable_program());
     call_.WriteLast(Serialize(response));
     co_return absl::OkStatus();
@@ -59,19 +57,10 @@ class Load {
 
  private:
   absl::Status CheckSettings() {
-    TD_RETURN_IF_ERROR(CheckName(first_.name()));
+    TD_ASSIGN_OR_RETURN(settings_, ReadSettings(service_.scheduler, first_.name(), first_.device(),
+                                                first_.max_batch(), first_.precision()));
+    settings_.is_onnx = !first_.has_graph();
     if (first_.durable()) return NotDurable();
-    if (first_.max_batch() < 0) {
-      return Invalid("max_batch is ", first_.max_batch(), ", but must be 0 or more");
-    }
-    const auto is_precision = [&](std::string_view name) {
-      return absl::EqualsIgnoreCase(first_.precision(), name);
-    };
-    if (std::ranges::none_of(std::array{"", "float32", "bfloat16", "float16", "tf32"},
-                             is_precision)) {
-      return Invalid("precision is ", Quote(first_.precision()),
-                     ", but must be one of float32, bfloat16, float16, tf32");
-    }
     if (first_.has_graph() && !first_.weights().empty()) {
       return Invalid("weights is for an ONNX file; a graph's constants may be refs themselves");
     }
@@ -79,7 +68,7 @@ class Load {
       TD_RETURN_IF_ERROR(Within(absl::StrCat("weights[", Quote(initializer), "]"),
                                 call_.caller().scope.CheckName(resident)));
     }
-    return service_.scheduler.parts().placement.Choose(first_.device(), {}).status();
+    return absl::OkStatus();
   }
 
   Task<absl::Status> ReceivePieces() {
@@ -102,7 +91,7 @@ class Load {
                             "an ONNX file holds less than 2 GiB; save its initializers as external "
                             "data, put them as resident tensors, and name those in weights");
       }
-      TD_CO_RETURN_IF_ERROR(source_->memory.Add(*size));
+      TD_CO_RETURN_IF_ERROR(memory_.Add(*size));
       file_.Append(piece);
     }
     if (first_.has_graph() || !file_.empty()) co_return absl::OkStatus();
@@ -111,61 +100,21 @@ class Load {
 
   absl::Status Read(ProgramSource& source) {
     const PlanCache& plans = service_.scheduler.parts().plans;
-    if (first_.has_graph()) {
-      return ReadProgram(std::move(*first_.mutable_graph()), plans.registry(), plans.options(),
-                         source);
-    }
-    const onnx::Weights weights(first_.weights().begin(), first_.weights().end());
-    return onnx::Import(file_, weights, plans.registry(), plans.options().max_nodes, source);
-  }
-
-  // A graph may be loaded before the tensors that it refers to, but a model's weights must be
-  // there.
-  Task<absl::StatusOr<std::vector<Tensor>>> LookUp(const ProgramSource& source, bool required) {
-    const Scope& scope = call_.caller().scope;
-    std::vector<Tensor> residents;
-    for (const auto& [input, header] : source.refs) {
-      TD_CO_RETURN_IF_ERROR(scope.CheckName(header.ref));
-      Store::Lookup lookup{.name = header.ref};
-      const absl::Status status =
-          co_await service_.store().Read(scope, absl::MakeSpan(&lookup, 1), service_.workers());
-      if (!status.ok() && required) co_return Within("weights", status);
-      if (!status.ok()) continue;
-      const Tensor& found = lookup.found->tensor();
-      if (required && (found.dtype != header.dtype || found.shape != header.shape)) {
-        co_return Invalid("weights: ", Quote(header.ref), " is ", found.dtype,
-                          FormatDims(found.shape), ", but the model's initializer is ",
-                          header.dtype.value_or(found.dtype), FormatDims(header.shape));
-      }
-      residents.push_back({.dtype = found.dtype, .shape = found.shape});
-    }
-    co_return residents;
-  }
-
-  Task<absl::StatusOr<ProgramPtr>> Build() {
-    const bool is_model = !first_.has_graph();
-    ProgramSource& source = *source_;
     const size_t received = source.memory.bytes();
-    TD_CO_RETURN_IF_ERROR(Read(source));
+    const onnx::Weights weights(first_.weights().begin(), first_.weights().end());
+    TD_RETURN_IF_ERROR(first_.has_graph() ? ReadProgram(std::move(*first_.mutable_graph()),
+                                                        plans.registry(), plans.options(), source)
+                                          : onnx::Import(file_, weights, plans.registry(),
+                                                         plans.options().max_nodes, source));
     file_.Clear();
     source.memory.Take(received);
-    TD_CO_RETURN_IF_ERROR(call_.caller().cancellation.status());
-
-    Program::Parts parts{.name = first_.name(), .device = first_.device()};
-    TD_CO_ASSIGN_OR_RETURN(const std::vector<Tensor> residents, co_await LookUp(source, is_model));
-    TD_CO_RETURN_IF_ERROR(source.memory.Add(PlanBytes(source.graph)));
-    parts.bytes = source.memory.bytes();
-    TD_CO_ASSIGN_OR_RETURN(parts.plan, CompileResident(service_, source.graph, source.memory));
-    parts.bytes += FoldedBytes(*parts.plan);
-    TD_CO_ASSIGN_OR_RETURN(parts.outputs, OutputSpecs(source, *parts.plan, residents));
-    TD_CO_ASSIGN_OR_RETURN(parts.charge, HoldResident(service_, source.memory.Take(SIZE_MAX)));
-    parts.source = std::move(source_);
-    co_return std::make_shared<const Program>(std::move(parts));
+    return absl::OkStatus();
   }
 
   Service& service_;
   Call& call_;
-  std::unique_ptr<ProgramSource> source_ = std::make_unique<ProgramSource>();
+  ProgramSettings settings_;
+  Allowance memory_;
   v1::LoadProgramRequest first_;  // Not in an arena, since the program takes its graph.
   absl::Cord file_;
 };
@@ -192,7 +141,7 @@ Task<absl::Status> HandleListPrograms(Service& service, Call& call) {
 Task<absl::Status> HandleUnloadProgram(Service& service, Call& call) {
   v1::UnloadProgramRequest request;
   TD_CO_RETURN_IF_ERROR((co_await ReceiveFirst(service, call, request)).status());
-  TD_CO_RETURN_IF_ERROR(CheckName(request.name()));
+  TD_CO_RETURN_IF_ERROR(CheckProgramName(request.name()));
   co_await MoveTo(service.workers());  // A large program takes a while to free.
   TD_CO_RETURN_IF_ERROR(service.programs.Remove(call.caller().scope, request.name()));
   call.WriteLast(Serialize(v1::UnloadProgramResponse()));

@@ -17,6 +17,8 @@ constexpr auto kMethods = std::to_array<Method>({
     {"/tensord.v1.TensorService/LoadProgram", "LoadProgram", HandleLoadProgram},
     {"/tensord.v1.TensorService/ListPrograms", "ListPrograms", HandleListPrograms},
     {"/tensord.v1.TensorService/UnloadProgram", "UnloadProgram", HandleUnloadProgram},
+    {"/tensord.v1.TensorService/ReloadModels", "ReloadModels", HandleReloadModels},
+    {"/tensord.v1.TensorService/ListModels", "ListModels", HandleListModels},
     {"/tensord.v1.TensorService/ListOps", "ListOps", HandleListOps},
     {"/tensord.v1.TensorService/GetServerInfo", "GetServerInfo", HandleGetServerInfo},
     {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "ServerReflectionInfo",

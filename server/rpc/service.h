@@ -13,6 +13,8 @@
 
 namespace tensord {
 
+class ModelFolder;
+
 struct MessageLimits {
   size_t max_message_size = size_t{256} << 20;
   size_t max_values_size = size_t{16} << 20;
@@ -24,6 +26,7 @@ struct Service {
   Programs& programs;
   Metrics& metrics;
   MessageLimits limits;
+  ModelFolder* models = nullptr;  // Null without --model-dir.
 
   // For ListOps and GetServerInfo.
   std::vector<const KernelTable*> kernel_tables;
@@ -44,6 +47,7 @@ using Handler = Task<absl::Status>(Service& service, Call& call);
 Handler HandleRun, HandleRunStream;
 Handler HandlePutTensor, HandleGetTensor, HandleListTensors, HandleDeleteTensors;
 Handler HandleLoadProgram, HandleListPrograms, HandleUnloadProgram;
+Handler HandleReloadModels, HandleListModels;
 Handler HandleListOps, HandleGetServerInfo;
 Handler HandleReflection;
 

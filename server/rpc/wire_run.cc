@@ -64,11 +64,12 @@ absl::Status WireRun::ReadSpec() {
   if (request_.idle_seconds() != 0) spec_.idle_seconds = request_.idle_seconds();
   spec_.device = request_.device();
   if (request_.program().empty()) {
+    if (request_.model_version() != 0) return Invalid("model_version is set, but program is not");
     TD_RETURN_IF_ERROR(ReadGraph(request_, spec_.graph, inputs_));
     return ReadInputs();
   }
-  TD_ASSIGN_OR_RETURN(ProgramPtr program,
-                      service_.programs.Find(caller_.scope, request_.program()));
+  TD_ASSIGN_OR_RETURN(ProgramPtr program, service_.programs.Find(caller_.scope, request_.program(),
+                                                                 request_.model_version()));
   for (v1::Tensor& input : *request_.mutable_inputs()) inputs_.push_back(&input);
   TD_RETURN_IF_ERROR(ReadInputs());
   return program_.emplace(std::move(program)).Bind(request_, spec_, inputs_);
@@ -162,6 +163,7 @@ void WireRun::Conclude(const absl::Status& status) {
   timing.set_queue_us(Micros(outcome_.timing.queue));
   timing.set_compute_us(Micros(outcome_.timing.compute));
   timing.set_transfer_us(Micros(outcome_.timing.transfer));
+  timing.set_joined_runs(outcome_.joined_runs);
   service_.metrics.TimeRun(outcome_.plan->op, outcome_.device->name(), outcome_.timing);
   if (LogEnabled(LogLevel::kDebug)) {
     Log(LogLevel::kDebug,

@@ -2,14 +2,18 @@
 
 #include <algorithm>
 
+#include "server/store/program_statistics.h"
 #include "server/store/signature.h"
 
 namespace tensord {
 
-Program::Program(Parts parts) : parts_(std::move(parts)) {
+Program::Program(Parts parts)
+    : parts_(std::move(parts)), statistics_(std::make_unique<ProgramStatistics>()) {
   std::ranges::stable_sort(parts_.source->parameters, {}, &ProgramSource::Parameter::has_default);
   for (int i = 0; i < std::ssize(inputs()); ++i) input_by_name_[inputs()[i].spec.name] = i;
 }
+
+Program::~Program() = default;
 
 absl::StatusOr<int> Program::FindInput(std::string_view name) const {
   if (const auto it = input_by_name_.find(name); it != input_by_name_.end()) return it->second;

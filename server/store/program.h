@@ -9,8 +9,11 @@
 #include "absl/synchronization/mutex.h"
 #include "formats/program_source.h"
 #include "kernels/runtime/compile.h"
+#include "server/store/model_config.h"
 
 namespace tensord {
+
+struct ProgramStatistics;
 
 using PlanPtr = std::shared_ptr<const Plan>;
 
@@ -24,12 +27,23 @@ struct PlanVariant {
   bool usual() const { return outputs.empty() && kept.empty() && replaced.empty(); }
 };
 
+// What a program is loaded with, beside its graph.
+struct ProgramSettings {
+  std::string name;
+  std::string device;
+  int max_batch = 0;
+  Precision precision = Precision::kFloat32;
+  int64_t model_version = 1;
+  bool is_onnx = false;
+  std::shared_ptr<const ModelConfig> config;  // Null unless it has a config.pbtxt.
+};
+
 // One version of a loaded program. A run keeps it even if the name is replaced. Thread-safe.
 class Program {
  public:
   struct Parts {
-    std::string name;
-    std::string device;
+    ProgramSettings settings;
+    PlanOptions options;  // What all its plans are compiled with.
     std::unique_ptr<ProgramSource> source;
     PlanPtr plan;
     std::vector<ValueSpec> outputs;
@@ -38,9 +52,17 @@ class Program {
   };
 
   explicit Program(Parts parts);
+  ~Program();
 
-  const std::string& name() const { return parts_.name; }
-  const std::string& device() const { return parts_.device; }
+  const std::string& name() const { return parts_.settings.name; }
+  const std::string& device() const { return parts_.settings.device; }
+  int max_batch() const { return parts_.settings.max_batch; }
+  Precision precision() const { return parts_.settings.precision; }
+  int64_t model_version() const { return parts_.settings.model_version; }
+  bool is_onnx() const { return parts_.settings.is_onnx; }
+  const ModelConfig* config() const { return parts_.settings.config.get(); }
+  const PlanOptions& options() const { return parts_.options; }
+  ProgramStatistics& statistics() const { return *statistics_; }
   size_t bytes() const { return parts_.bytes; }
   const ProgramSource& source() const { return *parts_.source; }
   // Those with a default come last.
@@ -60,6 +82,7 @@ class Program {
 
  private:
   const Parts parts_;
+  const std::unique_ptr<ProgramStatistics> statistics_;
   absl::flat_hash_map<std::string_view, int> input_by_name_;
   mutable absl::Mutex mutex_;
   // The one used last comes first.

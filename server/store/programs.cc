@@ -6,33 +6,56 @@
 #include "server/store/program.h"
 
 namespace tensord {
+namespace {
+
+absl::Status NameTaken(std::string_view name, std::string_view by) {
+  return MakeError(absl::StatusCode::kFailedPrecondition, "NAME_TAKEN", name,
+                   absl::StrCat("the name ", Quote(name), " belongs to ", by));
+}
+
+absl::Status OfFolder(std::string_view name) {
+  return NameTaken(name, "a model of --model-dir; change or remove its files there, and reload");
+}
+
+int64_t NumberOf(const Programs::Entry& entry) { return entry.program->model_version(); }
+
+absl::Status NoSuchVersion(std::string_view name, int64_t number,
+                           const std::vector<Programs::Entry>& versions) {
+  constexpr size_t kMostShown = 16;
+  const size_t first = versions.size() - std::min(versions.size(), kMostShown);
+  std::string numbers = first == 0 ? "" : "...";
+  for (size_t i = first; i < versions.size(); ++i) {
+    absl::StrAppend(&numbers, numbers.empty() ? "" : ", ", NumberOf(versions[i]));
+  }
+  return MakeError(absl::StatusCode::kNotFound, "PROGRAM_NOT_FOUND", name,
+                   absl::StrCat("program ", Quote(name), " serves no version ", number,
+                                " (it serves ", numbers, ")"));
+}
+
+}  // namespace
 
 // Counting on from the clock keeps versions from coming again after a restart.
 Programs::Programs() : last_version_(absl::ToUnixMicros(absl::Now())) {}
 
-absl::StatusOr<ProgramPtr> Programs::Find(const Scope& scope, std::string_view name) const {
+absl::StatusOr<ProgramPtr> Programs::Find(const Scope& scope, std::string_view name,
+                                          int64_t model_version) const {
+  if (model_version < 0) {
+    return Invalid("model_version is ", model_version, ", but must be 0 or more");
+  }
   {
     const absl::ReaderMutexLock lock(mutex_);
     if (const auto space = spaces_.find(scope.space); space != spaces_.end()) {
-      const auto it = space->second.find(name);
-      if (it != space->second.end()) return it->second.program;
+      if (const auto named = space->second.find(name); named != space->second.end()) {
+        const std::vector<Entry>& versions = named->second.versions;
+        if (versions.empty()) return named->second.why_none;
+        if (model_version == 0) return versions.back().program;
+        const auto it = std::ranges::find(versions, model_version, NumberOf);
+        if (it == versions.end()) return NoSuchVersion(name, model_version, versions);
+        return it->program;
+      }
     }
   }
   return NotFound(scope, name);
-}
-
-uint64_t Programs::Put(const Scope& scope, ProgramPtr program) {
-  const absl::MutexLock lock(mutex_);
-  Entry& entry = spaces_[scope.space][program->name()];
-  std::swap(entry.program, program);  // The old one is freed after the lock is released.
-  return entry.version = ++last_version_;
-}
-
-absl::Status Programs::Remove(const Scope& scope, std::string_view name) {
-  absl::ReleasableMutexLock lock(mutex_);
-  const auto removed = spaces_[scope.space].extract(name);
-  lock.Release();
-  return removed.empty() ? NotFound(scope, name) : absl::OkStatus();
 }
 
 std::vector<Programs::Entry> Programs::List(const Scope& scope) const {
@@ -40,19 +63,74 @@ std::vector<Programs::Entry> Programs::List(const Scope& scope) const {
   {
     const absl::ReaderMutexLock lock(mutex_);
     if (const auto space = spaces_.find(scope.space); space != spaces_.end()) {
-      for (const auto& [name, entry] : space->second) entries.push_back(entry);
+      for (const auto& [name, named] : space->second) {
+        entries.insert(entries.end(), named.versions.begin(), named.versions.end());
+      }
     }
   }
-  std::ranges::sort(entries, {},
-                    [](const Entry& entry) { return std::string_view(entry.program->name()); });
+  std::ranges::sort(entries, {}, [](const Entry& entry) {
+    return std::pair(std::string_view(entry.program->name()), NumberOf(entry));
+  });
   return entries;
+}
+
+absl::StatusOr<uint64_t> Programs::Put(const Scope& scope, ProgramPtr program) {
+  std::vector<Entry> replaced;  // Freed after the lock is released.
+  const absl::MutexLock lock(mutex_);
+  Named& named = spaces_[scope.space][program->name()];
+  if (named.of_folder) return OfFolder(program->name());
+  replaced.swap(named.versions);
+  named.versions.push_back({std::move(program), ++last_version_});
+  return last_version_;
+}
+
+absl::Status Programs::Remove(const Scope& scope, std::string_view name) {
+  absl::ReleasableMutexLock lock(mutex_);
+  Space& space = spaces_[scope.space];
+  if (const auto it = space.find(name); it != space.end() && it->second.of_folder) {
+    return OfFolder(name);
+  }
+  const auto removed = space.extract(name);
+  lock.Release();
+  return removed.empty() ? NotFound(scope, name) : absl::OkStatus();
+}
+
+absl::Status Programs::PutModel(const Scope& scope, std::string_view name,
+                                std::vector<ProgramPtr> versions, absl::Status why_none) {
+  std::vector<Entry> replaced;  // Freed after the lock is released.
+  const absl::MutexLock lock(mutex_);
+  const auto [it, is_new] = spaces_[scope.space].try_emplace(name);
+  Named& named = it->second;
+  if (!is_new && !named.of_folder) {
+    return NameTaken(name, "a program that a client loaded; unload that, and reload");
+  }
+  named.of_folder = true;
+  named.why_none = std::move(why_none);
+  replaced.swap(named.versions);
+  for (ProgramPtr& program : versions) {
+    const auto kept = std::ranges::find(replaced, program, &Entry::program);
+    named.versions.push_back(
+        {std::move(program), kept == replaced.end() ? ++last_version_ : kept->version});
+  }
+  std::ranges::sort(named.versions, {}, NumberOf);
+  return absl::OkStatus();
+}
+
+void Programs::RemoveModel(const Scope& scope, std::string_view name) {
+  Space::node_type removed;  // Freed after the lock is released.
+  const absl::MutexLock lock(mutex_);
+  Space& space = spaces_[scope.space];
+  if (const auto it = space.find(name); it != space.end() && it->second.of_folder) {
+    removed = space.extract(it);
+  }
 }
 
 absl::Status Programs::NotFound(const Scope& scope, std::string_view name) const {
   const std::vector<Entry> entries = List(scope);
   std::vector<std::string_view> names;
   for (const Entry& entry : entries) {
-    if (names.size() < 1000) names.push_back(entry.program->name());
+    const std::string& known = entry.program->name();
+    if (names.size() < 1000 && (names.empty() || names.back() != known)) names.push_back(known);
   }
   return MakeError(absl::StatusCode::kNotFound, "PROGRAM_NOT_FOUND", name,
                    absl::StrCat("there is no program ", Quote(name),

@@ -14,27 +14,42 @@ namespace tensord {
 
 class Program;
 
-// The loaded programs. Thread-safe.
+// The loaded programs. A name is either a client's, with one program, or the model folder's, with
+// any number of versions; neither can change the other's. Thread-safe.
 class Programs {
  public:
   struct Entry {
     std::shared_ptr<const Program> program;
-    uint64_t version = 0;
+    uint64_t version = 0;  // Of this loading; not the program's model_version.
   };
 
   Programs();
 
-  // NOT_FOUND suggests the nearest names.
-  absl::StatusOr<std::shared_ptr<const Program>> Find(const Scope& scope,
-                                                      std::string_view name) const;
-  // Takes the place of any other of its name at one instant. Returns its version.
-  uint64_t Put(const Scope& scope, std::shared_ptr<const Program> program);
-  absl::Status Remove(const Scope& scope, std::string_view name);
-  // Sorted by name.
+  // A `model_version` of 0 asks for the highest. NOT_FOUND suggests the nearest names.
+  absl::StatusOr<std::shared_ptr<const Program>> Find(const Scope& scope, std::string_view name,
+                                                      int64_t model_version = 0) const;
+  // Sorted by name, and then by model_version.
   std::vector<Entry> List(const Scope& scope) const;
 
+  // A client's. Takes the place of any other of its name at one instant, and returns its version.
+  absl::StatusOr<uint64_t> Put(const Scope& scope, std::shared_ptr<const Program> program);
+  absl::Status Remove(const Scope& scope, std::string_view name);
+
+  // The folder's. `versions` take the place of all that the name had, at one instant. If there are
+  // none, Find fails with `why_none`.
+  absl::Status PutModel(const Scope& scope, std::string_view name,
+                        std::vector<std::shared_ptr<const Program>> versions,
+                        absl::Status why_none);
+  // Leaves a client's program of that name alone.
+  void RemoveModel(const Scope& scope, std::string_view name);
+
  private:
-  using Space = absl::flat_hash_map<std::string, Entry>;
+  struct Named {
+    std::vector<Entry> versions;  // By rising model_version.
+    bool of_folder = false;
+    absl::Status why_none;
+  };
+  using Space = absl::flat_hash_map<std::string, Named>;
 
   absl::Status NotFound(const Scope& scope, std::string_view name) const;
 
