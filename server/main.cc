@@ -100,7 +100,7 @@ class Supervisor {
     const timespec timeout = absl::ToTimespec(std::max(wait, absl::ZeroDuration()));
     const bool signalled = sigtimedwait(&signals, nullptr, &timeout) > 0;
     const Scheduler::Parts& parts = scheduler_.parts();
-    parts.admission.DropStopped();
+    scheduler_.DropStopped();
     server_.InspectCalls(options_.stall_timeout);
     if (absl::Now() - last_tidied_ >= absl::Seconds(1)) {
       parts.store.Expire();
@@ -159,6 +159,8 @@ absl::Status Serve(const Options& options) {
   if (const std::string& address = options.metrics_listen; !address.empty()) {
     TD_ASSIGN_OR_RETURN(const int port, metrics.Serve(address, [&] {
       Gauges gauges = ReadGauges(scheduler.parts());
+      const auto [waiting, batches, joined_runs, failed] = scheduler.batch_counts();
+      gauges.batching = {waiting, batches, joined_runs, failed};
       gauges.open_calls = server->open_calls();
       return gauges;
     }));

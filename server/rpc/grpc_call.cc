@@ -50,7 +50,7 @@ void GrpcCall::Written() {
 
 void GrpcCall::Cancelled() {
   caller_.cancellation.Cancel();
-  service_.scheduler.parts().admission.DropStopped();
+  service_.scheduler.DropStopped();
 }
 
 void GrpcCall::Over() {

@@ -282,6 +282,10 @@ Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, Run
   co_return co_await running.Go();
 }
 
+void Scheduler::DropStopped() { parts_.admission.DropStopped(); }
+
+BatchCounts Scheduler::batch_counts() const { return {}; }
+
 Task<absl::StatusOr<int>> Scheduler::Delete(const Caller& caller,
                                             const std::vector<std::string_view>& names) {
   const auto take = [&](auto done) { turns_.Take(caller.scope, names, std::move(done)); };

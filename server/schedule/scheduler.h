@@ -18,6 +18,14 @@ namespace tensord {
 
 class Batcher;
 
+struct BatchCounts {
+  size_t waiting = 0;  // Runs that are free to be joined, and wait for their turn.
+  // Since the start: joined executions that succeeded, their runs, and those redone singly.
+  uint64_t batches = 0;
+  uint64_t joined_runs = 0;
+  uint64_t failed = 0;
+};
+
 // Takes a run from its request to its commit. Thread-safe. The arguments of a task outlive it.
 class Scheduler {
  public:
@@ -43,6 +51,10 @@ class Scheduler {
 
   // Waits for memory, for what is not a run. The caller must hold none that only it can free.
   Task<absl::StatusOr<Reservation>> Reserve(const Caller& caller, size_t bytes);
+
+  // Ends the waits of runs that are cancelled or late, and stops batches that nobody waits for.
+  void DropStopped();
+  BatchCounts batch_counts() const;
 
   // From now on new runs are UNAVAILABLE. Those that have begun go on.
   void StartDraining() { draining_ = true; }

@@ -71,6 +71,13 @@ class GaugeCollector final : public prometheus::Collectable {
     out.Add("tensord_open_calls", "Calls under way, streams included.", gauges.open_calls);
     out.Add("tensord_resident_tensors", "Tensors kept on the server.", gauges.resident_tensors);
     out.Add("tensord_resident_bytes", "Their size, without replicas.", gauges.resident_bytes);
+    const Gauges::Batching& batching = gauges.batching;
+    out.Add("tensord_batch_waiting_runs", "Runs that wait where they can be joined with others.",
+            batching.waiting);
+    out.Add("tensord_batches_total", "Executions that served several runs.", batching.batches);
+    out.Add("tensord_batched_runs_total", "The runs that they served.", batching.joined_runs);
+    out.Add("tensord_batch_fallbacks_total", "Batches whose runs had to run singly after all.",
+            batching.failed);
     for (const auto& [name, description, is_gpu, stats] : gauges.devices) {
       const prometheus::ClientMetric::Label device{"device", name};
       depth(name, stats.queue_depth);

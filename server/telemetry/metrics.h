@@ -22,7 +22,15 @@ struct Gauges {
     DeviceStats stats;
   };
 
+  struct Batching {
+    size_t waiting = 0;
+    uint64_t batches = 0;
+    uint64_t joined_runs = 0;
+    uint64_t failed = 0;
+  };
+
   std::vector<OfDevice> devices;
+  Batching batching;
   size_t waiting_for_memory = 0;
   size_t open_calls = 0;
   size_t resident_tensors = 0;
