@@ -1,4 +1,5 @@
-# The peers that bench/cpu times. `./dev bench` installs them under .deps/bench; CI never does.
+# The benchmarks' peers, and the exporter of models. `./dev bench` installs them under .deps/bench;
+# CI never does.
 name: tensord-bench
 channels:
   - conda-forge
@@ -11,5 +12,7 @@ dependencies:
   - pip
   # The makers' own wheels, which need no particular protobuf or Abseil beside PyTorch's.
   - pip:
+      - grpcio==1.86.1
       - onnx==1.23.2
       - onnxruntime==1.31.1
+      - transformers==5.27.1
