@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "kernels/cpu/contraction/blocks.h"
+#include "kernels/cpu/contraction/packed_product.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/graph/primitives/contraction_math.h"
 
@@ -82,6 +83,7 @@ void Finish(const Block<double>& block, double alpha, const Matrix<double>& adde
 
 void AddContractionKernels(KernelSet& kernels) {
   AddMatrixProductKernels(kernels);
+  AddPackedProductKernels(kernels);
   AddConvolutionKernel(kernels);
   AddAttentionKernel(kernels);
   kernels.Add<Determinant, RunDeterminant, DeterminantScratch>({DType::kFloat64});

@@ -2,6 +2,7 @@
 #ifndef TENSORD_KERNELS_REWRITE_EDITOR_H_
 #define TENSORD_KERNELS_REWRITE_EDITOR_H_
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -12,18 +13,22 @@
 
 namespace tensord {
 
-// A parameter of a node that a rewrite makes: the name of a value, a constant or an attribute.
+// A parameter of a node that a rewrite makes: the name of a value, a constant, an attribute, or the
+// number of one of the graph's inputs.
 struct Given {
   std::string_view parameter;
-  std::variant<std::string_view, Tensor, Literal> value;
+  std::variant<std::string_view, Tensor, Literal, int> value;
 };
 
-// The graph has not been checked, so a node whose arguments are not as expected is left alone, for
-// Compile or Bind to refuse in their own words. Nodes are numbered as in the graph, and parameters
+// The graph compiles, but has not been bound: a node whose arguments are not as expected is left
+// alone, for Bind to refuse in its own words. Nodes are numbered as in the graph, and parameters
 // have the schema's own spelling. Only the outermost graph is changed.
 class Editor {
  public:
   Editor(const Editable& program, const Registry& registry, const PlanOptions& options);
+
+  Editor(const Editor&) = delete;
+  Editor& operator=(const Editor&) = delete;
 
   const PlanOptions& options() const { return options_; }
   // The first lack of memory. After it nothing is changed.
@@ -31,7 +36,7 @@ class Editor {
 
   // The nodes, each after those whose results it reads.
   const std::vector<int>& order() const { return order_; }
-  // The operator's own name; empty if the node is not sound.
+  // The operator's own name; empty if the node is gone, or has an operator of a rewrite's.
   std::string_view Op(int node) const;
   // The node that gives a value, or -1.
   int Producer(std::string_view value) const;
@@ -39,35 +44,71 @@ class Editor {
   bool Has(int node, std::string_view parameter) const;
   // The name of the value that is given for it, or empty.
   std::string_view ValueOf(int node, std::string_view parameter) const;
-  // Null unless it is a tensor that no run can change. Valid until the next Replace.
+  // Null unless it is a tensor that no run can change; one that nodes compute from such is worked
+  // out. Valid until the next Replace.
   const Tensor* ConstantOf(int node, std::string_view parameter) const;
   // As Args would hold it, defaults too, and std::monostate if it has no value. Nullopt if only a
   // run can tell, or it is not valid.
   std::optional<Argument> SettingOf(int node, std::string_view parameter) const;
   // The node's results; an empty name for one that is not wanted.
   const std::vector<std::string_view>& Results(int node) const;
-  // How many operands of live nodes, and outputs of the program, are this value.
+  // How many operands of nodes, and outputs of the program, are this value.
   int Readers(std::string_view value) const;
 
-  // Uninitialised and charged for. Nullopt if there is no room, which sets status().
+  // Uninitialised, and charged for until it is dropped. Nullopt if there is no room, which sets
+  // status().
   std::optional<Tensor> NewTensor(DType dtype, Dims shape);
   // The first result of an operator of the registry, for constants and attributes.
   std::optional<Tensor> Evaluate(std::string_view op, absl::Span<const Given> arguments);
 
   // Makes `node` another operator with the same results. `schema` lives for ever, or is the
-  // registry's. A constant that no node reads any more is freed at once. So is one that is read
-  // only by nodes which the program's outputs no longer need, whose results are then gone too.
+  // registry's. Nodes and constants that lose their last reader go at once.
   void Replace(int node, const Schema& schema, absl::Span<const Given> arguments);
+  // A further node, which order() leaves out. Returns the name of its one result.
+  std::string_view Add(const Schema& schema, absl::Span<const Given> arguments);
   const Schema& Find(std::string_view op) const;
   // All the arguments of a node, for a rewrite that keeps most of them.
   std::vector<Given> Arguments(int node) const;
 
  private:
+  struct Value {
+    int producer = -1;
+    int input = -1;
+    int readers = 0;
+  };
+
+  const GraphNode& Node(int node) const { return graph_.nodes[node]; }
+  std::optional<Given> ArgumentOf(int node, std::string_view parameter) const;
+  const Tensor* InputConstant(int input) const;
+  const Tensor* Resolve(const Given& given, int depth) const;
+  void WorkOut(int node, int depth) const;
+  std::vector<Tensor> Run(const Schema& schema, absl::Span<const Given> arguments,
+                          absl::Span<const std::string_view> results) const;
+  bool Charge(const Tensor& tensor) const;
+
+  void FindOrder();
+  void CountReads(const GraphNode& node);
+  void Release(GraphNode old);
+  void FreeInput(int input);
+  int InputFor(const Tensor& constant);
+  void Connect(GraphNode& node, const Schema& schema, absl::Span<const Given> arguments);
+
   const Editable program_;
+  Graph& graph_;
   const Registry& registry_;
   const PlanOptions options_;
-  absl::Status status_;
+  mutable absl::Status status_;
   std::vector<int> order_;
+  std::vector<const Schema*> schemas_;  // By node.
+  absl::flat_hash_map<std::string_view, Value> values_;
+  std::vector<int> input_readers_;  // By number, not by name.
+  std::vector<bool> is_default_;
+  absl::flat_hash_map<const Tensor*, Tensor*> owned_;
+  absl::flat_hash_map<const Buffer*, int> added_inputs_;
+  // Results of constant nodes; without a buffer for what turned out to be none.
+  mutable std::map<std::string_view, Tensor> worked_out_;
+  // Working out has a limit, as many nodes may read one costly constant.
+  mutable size_t bytes_left_ = 0;
 };
 
 }  // namespace tensord

@@ -13,6 +13,9 @@ void FoldBatchNorms(Editor& editor);
 void PackConvolutions(Editor& editor);
 void PackProducts(Editor& editor);
 
+// For GPUs: where the precision is a half float, products with constant weights compute in it.
+void RoundProducts(Editor& editor);
+
 // What weights are packed as, under the editor's precision.
 DType PanelType(const Editor& editor);
 

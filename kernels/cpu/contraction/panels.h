@@ -32,6 +32,19 @@ struct PanelProduct {
 // Blocks for the caches itself, best with up to about 200 rows. Cannot be stopped.
 void MultiplyPanels(const PanelProduct& product);
 
+// As PackedIntegerProduct, for part of its rows and panels.
+struct IntegerPanelProduct {
+  int64_t m;
+  int64_t n;
+  int64_t pairs;
+  const int16_t* x;
+  const int8_t* y;
+  int32_t* out;
+  int64_t out_stride;
+};
+
+void MultiplyPanels(const IntegerPanelProduct& product);
+
 }  // namespace tensord::cpu
 
 #endif  // TENSORD_KERNELS_CPU_CONTRACTION_PANELS_H_

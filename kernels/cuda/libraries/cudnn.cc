@@ -111,8 +111,8 @@ class Convolver final : public LibraryCall {
         Dnn().set_window(window_, p.rank - 2, p.pads.data(), p.strides.data(), p.dilations.data(),
                          CUDNN_CROSS_CORRELATION, wide() ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT)));
     TD_RETURN_IF_ERROR(Check("cudnnSetConvolutionGroupCount", Dnn().set_groups(window_, p.groups)));
-    // The default would allow TF32.
-    const cudnnMathType_t math = SizeOf(p.dtype) == 2 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
+    // The default would allow TF32 unasked.
+    const cudnnMathType_t math = SizeOf(p.dtype) == 2 || p.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
     return Check("cudnnSetConvolutionMathType", Dnn().set_math(window_, math));
   }
 

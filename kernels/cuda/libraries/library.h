@@ -31,6 +31,7 @@ struct Gemm {
   DType out_dtype = DType::kFloat32;  // The same, or float32 for half floats.
   int32_t batch = 1;
   Matrix a, b, out;
+  bool tf32 = false;  // Float32 operands may be rounded to it.
 };
 
 // A cross-correlation with the same padding at both ends of an axis. Operands are dense, and
@@ -47,6 +48,7 @@ struct Correlation {
   std::array<int, 3> pads = {};
   std::array<int, 3> strides = {};
   std::array<int, 3> dilations = {};
+  bool tf32 = false;
 };
 
 using LibraryProblem = std::variant<Gemm, Correlation>;

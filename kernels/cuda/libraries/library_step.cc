@@ -52,7 +52,8 @@ std::optional<Gemm> ToGemm(const Step& step, const StepContext& context, const V
                      .batch = static_cast<int32_t>(batch_axis < 0 ? 1 : sums.shape[batch_axis]),
                      .a = TransposeOf(step.inputs[1], batch_axis, context.inputs[1]),
                      .b = TransposeOf(step.inputs[0], batch_axis, context.inputs[0]),
-                     .out = TransposeOf(sums, batch_axis, sums_at)};
+                     .out = TransposeOf(sums, batch_axis, sums_at),
+ .tf32 = step.primitive.As<MatrixProduct>()->allow_tf32 && step.inputs[0].dtype == DType::kFloat32};
   for (const Gemm::Matrix& matrix : {gemm.a, gemm.b, gemm.out}) {
     if (std::max(matrix.leading, matrix.columns) > INT32_MAX) return std::nullopt;
   }
@@ -81,7 +82,8 @@ std::optional<Correlation> ToCorrelation(const Convolution& op, const Step& step
                          .filter = {1, 1, 1, 1, 1},
                          .features = {1, 1, 1, 1, 1},
                          .strides = {1, 1, 1},
-                         .dilations = {1, 1, 1}};
+                         .dilations = {1, 1, 1},
+ .tf32 = op.allow_tf32 && image.dtype == DType::kFloat32};
   for (int axis = 0; axis < image.rank(); ++axis) {
     const int to = axis < 2 ? axis : axis + problem.rank - image.rank();
     problem.image[to] = static_cast<int>(image.shape[axis]);
@@ -190,14 +192,14 @@ std::string KeyOf(const LibraryProblem& problem) {
   };
   add(problem.index());
   if (const auto* gemm = std::get_if<Gemm>(&problem)) {
-    add(gemm->dtype, gemm->out_dtype, gemm->batch);
+    add(gemm->dtype, gemm->out_dtype, gemm->batch, gemm->tf32);
     for (const Gemm::Matrix& m : {gemm->a, gemm->b, gemm->out}) {
       add(m.rows, m.columns, m.leading, m.batch_stride, m.alignment, m.transposed);
     }
   } else {
     const auto& c = std::get<Correlation>(problem);
     add(c.dtype, c.backward, c.groups, c.rank, c.image, c.filter, c.features, c.pads, c.strides,
-        c.dilations);
+        c.dilations, c.tf32);
   }
   return key;
 }

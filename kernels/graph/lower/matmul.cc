@@ -32,6 +32,9 @@ View AsMatrices(Builder& b, View x) {
   return BroadcastTo(b, x, shape);
 }
 
+// It is no coarser than either half float.
+bool AllowsTf32(const Builder& b) { return b.options().precision != Precision::kFloat32; }
+
 Shape Joined(Dims batch, int64_t rows, int64_t columns) {
   Shape shape(batch.begin(), batch.end());
   shape.insert(shape.end(), {rows, columns});
@@ -98,7 +101,8 @@ View EmitConvolution(Builder& b, const View& x, const View& w, const Window& win
                     .dilations = {window.dilations.begin(), window.dilations.end()},
                     .pads = {window.pads_before.begin(), window.pads_before.end()},
                     .groups = groups,
-                    .transposed = transposed};
+                    .transposed = transposed,
+ .allow_tf32 = AllowsTf32(b)};
   return EmitSums(b, std::move(op), std::move(inputs), shape, w.size() / shape[1]);
 }
 
@@ -144,7 +148,7 @@ View ScaledMatMul(Builder& b, const View& x, const View& y, double alpha,
   operands[1] = AsMatrices(b, operands[1]);
   Shape merged = operands[0].shape;
   merged.back() = n;
-  const View out = EmitSums(b, MatrixProduct{.alpha = alpha}, std::move(operands), merged, k);
+  const View out = EmitSums(b, MatrixProduct{.alpha = alpha, .allow_tf32 = AllowsTf32(b)}, std::move(operands), merged, k);
   return b.ok() ? Reshape(b, out, shape) : start;
 }
 

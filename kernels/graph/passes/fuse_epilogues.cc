@@ -4,6 +4,7 @@
 #include "kernels/graph/passes/passes.h"
 #include "kernels/graph/primitives/contraction.h"
 #include "kernels/graph/primitives/map.h"
+#include "kernels/graph/primitives/packed.h"
 #include "kernels/graph/strides.h"
 
 namespace tensord {
@@ -62,6 +63,27 @@ std::optional<View> AsAddend(const Step& step, const View& addend) {
   return x;
 }
 
+// Adds `addend` to the inputs of `step`, a copy of whose primitive is `op`, if it can be.
+bool TakeAddend(const Step& step, const View& addend, auto& /*op*/, Views& inputs) {
+  const std::optional<View> x = inputs.size() > 2 ? std::nullopt : AsAddend(step, addend);
+  if (x) inputs.push_back(*x);
+  return x.has_value();
+}
+
+bool TakeAddend(const Step& step, const View& addend, PackedProduct& op, Views& inputs) {
+  std::optional<View> x = InShape(addend, step.outputs[0].shape);
+  if (!x || x->strides[1] != 1 || op.has_addend) return false;
+  if (x->strides[0] == 0 && !op.has_bias) {
+    op.has_bias = true;
+    x->shape = {x->shape[1]};
+    x->strides = {1};
+  } else {
+    op.has_addend = true;
+  }
+  inputs.push_back(*x);
+  return true;
+}
+
 // `step`, a P, followed by `op` of the Map step that reads its result as input `i`.
 template <typename P>
 std::optional<Step> Extended(const Step& step, const Step& map, MapOp op, size_t i) {
@@ -69,10 +91,7 @@ std::optional<Step> Extended(const Step& step, const Step& map, MapOp op, size_t
   if (extended.epilogue != Epilogue::kNone) return std::nullopt;
   Views inputs = step.inputs;
   if (op == MapOp::kAdd) {
-    if (inputs.size() > 2) return std::nullopt;
-    const std::optional<View> addend = AsAddend(step, map.inputs[1 - i]);
-    if (!addend) return std::nullopt;
-    inputs.push_back(*addend);
+    if (!TakeAddend(step, map.inputs[1 - i], extended, inputs)) return std::nullopt;
   } else {
     extended.epilogue = EpilogueOf(op);
     if (extended.epilogue == Epilogue::kNone) return std::nullopt;
@@ -93,7 +112,8 @@ std::optional<Step> Extended(const Step& step, const Step& map, MapOp op, size_t
 // without a reader.
 void FuseEpilogues(Binding& binding) {
   const auto contracts = [](const Step& step) {
-    return step.primitive.Is<MatrixProduct>() || step.primitive.Is<Convolution>();
+    return step.primitive.Is<MatrixProduct>() || step.primitive.Is<PackedProduct>() ||
+           step.primitive.Is<Convolution>();
   };
   if (std::ranges::none_of(binding.steps, contracts)) return;
   const Dataflow flow(binding);
@@ -107,9 +127,10 @@ void FuseEpilogues(Binding& binding) {
           !x.dense() || x.size() != step.outputs[0].size()) {
         continue;
       }
-      std::optional<Step> merged = step.primitive.Is<MatrixProduct>()
-                                       ? Extended<MatrixProduct>(step, map, *op, i)
-                                       : Extended<Convolution>(step, map, *op, i);
+      std::optional<Step> merged = 
+          step.primitive.Is<MatrixProduct>()   ? Extended<MatrixProduct>(step, map, *op, i)
+          : step.primitive.Is<PackedProduct>() ? Extended<PackedProduct>(step, map, *op, i)
+                                               : Extended<Convolution>(step, map, *op, i);
       if (!merged) continue;
       merged->fused = std::move(step.fused);
       NoteFusion(*merged, map);

@@ -26,6 +26,13 @@ struct PackedProduct {
   std::string Describe() const { return std::string(EpilogueName(epilogue)); }
 };
 
+// out = x y, which wraps.
+// Inputs: x [m, 2 * pairs], int16; y [ceil(n / 16), pairs, 16, 2], int8: panels in which two rows
+// take turns. Outputs: out [m, n], int32.
+struct PackedIntegerProduct {
+  static constexpr std::string_view kName = "packed_integer_matmul";
+};
+
 }  // namespace tensord
 
 #endif  // TENSORD_KERNELS_GRAPH_PRIMITIVES_PACKED_H_

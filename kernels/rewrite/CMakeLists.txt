@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(tensord_rewrite ${sources})
+target_link_libraries(tensord_rewrite PUBLIC tensord_runtime tensord_ops)
+if(TENSORD_SANITIZE)
+  tensord_compile_quickly(tensord_rewrite)
+endif()

@@ -1,0 +1,248 @@
+// Matrix products whose right operand is a constant.
+#include <algorithm>
+#include <map>
+
+#include "kernels/graph/lower/map.h"
+#include "kernels/graph/lower/matmul.h"
+#include "kernels/graph/lower/reduce.h"
+#include "kernels/graph/lower/movement.h"
+#include "kernels/graph/lower/views.h"
+#include "kernels/graph/primitives/packed.h"
+#include "kernels/ops/quantized_sums.h"
+#include "kernels/rewrite/rules.h"
+
+namespace tensord {
+namespace {
+
+// Narrower matrices would be mostly filling.
+constexpr int64_t kLeastColumns = kPanelColumns / 2;
+
+int64_t PanelCount(int64_t columns) { return (columns + kPanelColumns - 1) / kPanelColumns; }
+
+Literal Number(int64_t value) { return {.items = {static_cast<double>(value)}}; }
+
+absl::Status CheckLeft(const View& x, int64_t k, int64_t n) {
+  if (x.rank() > 0 && x.shape.back() == k) return absl::OkStatus();
+  return Invalid("a has shape ", FormatDims(x.shape), " and b ", FormatDims({k, n}),
+                 ", but a must have as many columns as b has rows");
+}
+
+// x [..., k] times the panels, which gives [..., n].
+View EmitProduct(Builder& b, Primitive primitive, const View& x, const View& panels, DType dtype,
+                 int64_t n) {
+  Shape shape = x.shape;
+  shape.back() = n;
+  if (x.size() == 0) return Full(b, dtype, shape, 0);
+  View rows = MergeAxes(b, x, 0, x.rank() - 1);
+  if (rows.strides[1] != 1 || dtype != DType::kFloat32) rows = Dense(b, rows);
+  const View out = b.NewValue(dtype, {rows.shape[0], n});
+  if (!b.ok()) return b.NewValue(dtype, shape);
+  Step step = {.primitive = std::move(primitive), .inputs = {rows, panels}, .outputs = {out}};
+  step.work_bytes = ContractionWork(step, SaturatingMul(out.size(), rows.shape[1]));
+  b.Emit(std::move(step));
+  return Reshape(b, out, shape);
+}
+
+// FuseEpilogues moves c into the product.
+absl::StatusOr<Views> LowerPacked(Builder& b, const Args& args) {
+  View x = args.Input("a");
+  const View& panels = args.Input("b");
+  if (x.dtype != DType::kFloat32) {
+    return Invalid("b is float32, but a is ", x.dtype, "; cast converts one");
+  }
+  if (args.Bool("trans_a") && x.rank() > 1) x = SwapAxes(x, x.rank() - 2, x.rank() - 1);
+  TD_RETURN_IF_ERROR(CheckLeft(x, panels.shape[1], args.Int("columns")));
+  View y = EmitProduct(b, PackedProduct{}, x, panels, DType::kFloat32, args.Int("columns"));
+  if (args.Float("alpha") != 1) y = Mul(b, y, args.Float("alpha"));
+  if (!args.Has("c")) return Views{y};
+  const View& c = args.Input("c");
+  if (BroadcastShapes(c.shape, y.shape) != y.shape) {
+    return Invalid("c has shape ", FormatDims(c.shape), ", but must broadcast to the product's, ",
+                   FormatDims(y.shape));
+  }
+  const double beta = args.Float("beta");
+  return Views{beta == 0 ? y : Add(b, y, beta == 1 ? c : Mul(b, c, beta))};
+}
+
+// The sum of (a - za)(b - zb) is that of (a - za) b, less zb times that of a - za.
+absl::StatusOr<Views> LowerPackedInteger(Builder& b, const Args& args) {
+  View x = args.Input("a");
+  const int64_t k = args.Int("rows");
+  const int64_t n = args.Int("columns");
+  TD_RETURN_IF_ERROR(CheckLeft(x, k, n));
+  x = Cast(b, x, DType::kInt16);
+  if (args.Has("a_zero_point")) {
+    View zero = args.Input("a_zero_point");
+    Shape rows = x.shape;
+    rows.back() = 1;
+    if (zero.size() == 1) zero = Reshape(b, zero, {});
+    if (zero.rank() == 1) zero = Unsqueeze(b, zero, 1);
+    if (BroadcastShapes(zero.shape, rows) != rows) {
+      return Invalid("a_zero_point has shape ", FormatDims(args.Input("a_zero_point").shape),
+                     ", but must be a single number, or one for each row: ", FormatDims(rows));
+    }
+    x = Sub(b, x, Cast(b, zero, DType::kInt16));
+  }
+  const int last = x.rank() - 1;
+  if (k % 2 != 0) {
+    x = Concat(b, {x, Full(b, x.dtype, SliceView(x, last, 0, 1).shape, 0)}, last);
+  }
+  const View y = EmitProduct(b, PackedIntegerProduct{}, x, args.Input("b"), DType::kInt32, n);
+  if (!args.Has("b_zero_point")) return Views{y};
+  const View sums = Reduce(b, FoldOp::kSum, Cast(b, x, DType::kInt32), {last}, /*keep=*/true);
+  return Views{Sub(b, y, Mul(b, sums, args.Input("b_zero_point")))};
+}
+
+const Schema& NewPacked(std::string_view name) {
+  return (new Schema(name, "", LowerPacked))
+      ->Input("a", kNumericTypes, "")
+      .Input("b", kPanelTypes, "")
+      .InputLike("c", "a", "")
+      .Optional()
+      .Attr("alpha", Kind::kFloat, 1.0, "")
+      .Attr("beta", Kind::kFloat, 1.0, "")
+      .Attr("trans_a", Kind::kBool, false, "")
+      .Attr("columns", Kind::kInt, "");
+}
+
+// They have the names of what they stand for, so that errors and plans read the same.
+const Schema& Packed(std::string_view op) {
+  static const Schema& mat_mul = NewPacked("mat_mul");
+  static const Schema& gemm = NewPacked("gemm");
+  static const Schema& integer = (new Schema("mat_mul_integer", "", LowerPackedInteger))
+                                     ->Input("a", kByteTypes, "")
+                                     .Input("b", {DType::kInt8}, "")
+                                     .InputLike("a_zero_point", "a", "")
+                                     .Optional()
+                                     .Input("b_zero_point", {DType::kInt32}, "")
+                                     .Optional()
+                                     .Attr("rows", Kind::kInt, "")
+                                     .Attr("columns", Kind::kInt, "");
+  return op == "mat_mul" ? mat_mul : op == "gemm" ? gemm : integer;
+}
+
+class Packer {
+ public:
+  explicit Packer(Editor& editor) : editor_(editor) {}
+
+  void Floats(int node) {
+    const std::string_view op = editor_.Op(node);
+    const std::optional<Argument> flag =
+        op == "gemm" ? editor_.SettingOf(node, "trans_b") : Argument(int64_t{0});
+    if (!flag) return;
+    const bool transposed = std::get<int64_t>(*flag) != 0;
+    const Panels panels = Shared(node, transposed ? Form::kTransposed : Form::kPlain);
+    if (panels.columns == 0) return;
+    std::vector<Given> arguments = Without(node, "trans_b");
+    arguments.push_back({"b", panels.tensor});
+    arguments.push_back({"columns", Number(panels.columns)});
+    editor_.Replace(node, Packed(op), arguments);
+  }
+
+  void Integers(int node) {
+    const Tensor* zero = editor_.ConstantOf(node, "b_zero_point");
+    if (zero == nullptr && editor_.Has(node, "b_zero_point")) return;
+    const Panels panels = Shared(node, Form::kInteger);
+    const int64_t n = panels.columns;
+    if (n == 0) return;
+    if (zero != nullptr &&
+        (zero->dtype != panels.from || (zero->size() != 1 && zero->shape != Shape{n}))) {
+      return;
+    }
+    const std::optional<Tensor> shifted = editor_.NewTensor(DType::kInt32, {n});
+    if (!shifted) return;
+    const absl::Span<int32_t> points(reinterpret_cast<int32_t*>(shifted->data()), n);
+    for (int64_t j = 0; j < n; ++j) {
+      const std::byte point = zero == nullptr ? std::byte{0} : zero->data()[j % zero->size()];
+      points[j] = Signed(point, panels.from);
+    }
+    std::vector<Given> arguments = Without(node, "b_zero_point");
+    arguments.push_back({"b", panels.tensor});
+    arguments.push_back({"rows", Number(panels.rows)});
+    arguments.push_back({"columns", Number(n)});
+    if (std::ranges::count(points, 0) != n) arguments.push_back({"b_zero_point", *shifted});
+    editor_.Replace(node, Packed("mat_mul_integer"), arguments);
+  }
+
+ private:
+  enum class Form : uint8_t { kPlain, kTransposed, kInteger };
+
+  struct Panels {
+    Tensor tensor;
+    DType from = DType::kFloat32;
+    int64_t rows = 0;
+    int64_t columns = 0;  // 0 if the weights do not suit.
+  };
+
+  // Unsigned bytes lose 128, and so do their zero points.
+  static int Signed(std::byte x, DType dtype) {
+    return std::to_integer<int>(dtype == DType::kInt8 ? x ^ std::byte{0x80} : x) - 128;
+  }
+
+  std::vector<Given> Without(int node, std::string_view parameter) const {
+    std::vector<Given> arguments = editor_.Arguments(node);
+    std::erase_if(arguments,
+                  [&](const Given& x) { return x.parameter == "b" || x.parameter == parameter; });
+    return arguments;
+  }
+
+  // Layers that share their weights share the panels too.
+  Panels Shared(int node, Form form) {
+    const std::string_view name = editor_.ValueOf(node, "b");
+    if (name.empty()) return Pack(editor_.ConstantOf(node, "b"), form);
+    const auto [it, is_new] = packed_.try_emplace({name, form});
+    if (is_new) it->second = Pack(editor_.ConstantOf(node, "b"), form);
+    return it->second;
+  }
+
+  Panels Pack(const Tensor* w, Form form) {
+    if (w == nullptr || w->shape.size() != 2 || w->size() == 0) return {};
+    const bool transposed = form == Form::kTransposed;
+    const int64_t k = w->shape[transposed ? 1 : 0];
+    const int64_t n = w->shape[transposed ? 0 : 1];
+    if (n < kLeastColumns) return {};
+    if (form == Form::kInteger) return kByteTypes.contains(w->dtype) ? PackBytes(*w, k, n) : Panels();
+    if (w->dtype != DType::kFloat32) return {};
+    const std::optional<Tensor> y =
+        editor_.NewTensor(PanelType(editor_), {PanelCount(n), k, kPanelColumns});
+    if (!y) return {};
+    PackPanels(reinterpret_cast<const float*>(w->data()), k, n, transposed ? 1 : n,
+               transposed ? k : 1, y->dtype, y->data());
+    return {*y, w->dtype, k, n};
+  }
+
+  Panels PackBytes(const Tensor& w, int64_t k, int64_t n) {
+    const int64_t pairs = (k + 1) / 2;
+    const std::optional<Tensor> y =
+        editor_.NewTensor(DType::kInt8, {PanelCount(n), pairs, kPanelColumns, 2});
+    if (!y) return {};
+    auto* to = reinterpret_cast<int8_t*>(y->data());
+    const std::byte* from = w.data();
+    const DType dtype = w.dtype;
+    std::fill_n(to, y->size(), 0);
+    for (int64_t i = 0; i < k; ++i) {
+      for (int64_t j = 0; j < n; ++j) {
+        const int64_t row = j / kPanelColumns * pairs + i / 2;
+        to[(row * kPanelColumns + j % kPanelColumns) * 2 + i % 2] =
+            static_cast<int8_t>(Signed(from[i * n + j], dtype));
+      }
+    }
+    return {*y, dtype, k, n};
+  }
+
+  Editor& editor_;
+  std::map<std::pair<std::string_view, Form>, Panels> packed_;
+};
+
+}  // namespace
+
+void PackProducts(Editor& editor) {
+  Packer packer(editor);
+  for (const int node : editor.order()) {
+    const std::string_view op = editor.Op(node);
+    if (op == "mat_mul" || op == "gemm") packer.Floats(node);
+    if (op == "mat_mul_integer") packer.Integers(node);
+  }
+}
+
+}  // namespace tensord

@@ -1,0 +1,23 @@
+#include "kernels/rewrite/rewrite.h"
+
+#include "kernels/rewrite/rules.h"
+
+namespace tensord {
+
+absl::Status Rewrite(const Editable& program, const Registry& registry,
+                     const PlanOptions& options) {
+  PlanOptions checking = options;
+  checking.optimize = false;
+  if (!options.optimize || !Compile(program.graph, registry, checking).ok()) {
+    return absl::OkStatus();
+  }
+  Editor editor(program, registry, options);
+  if (options.host_only) {
+    PackProducts(editor);
+  } else {
+    RoundProducts(editor);
+  }
+  return editor.status();
+}
+
+}  // namespace tensord
