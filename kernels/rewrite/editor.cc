@@ -193,7 +193,8 @@ void Editor::Release(GraphNode old) {
     if (value.input >= 0) FreeInput(value.input);
     if (value.producer < 0 || schemas_[value.producer] == &Gone()) return;
     GraphNode& node = graph_.nodes[value.producer];
-    if (std::ranges::any_of(node.outputs, [&](auto result) { return Readers(result) != 0; })) return;
+    if (std::ranges::any_of(node.outputs, [&](auto result) { return Readers(result) != 0; }))
+      return;
     GraphNode gone = {.outputs = node.outputs, .name = node.name, .schema = &Gone()};
     leaving.push_back(std::exchange(node, std::move(gone)));
     schemas_[value.producer] = &Gone();

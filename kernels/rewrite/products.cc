@@ -4,8 +4,8 @@
 
 #include "kernels/graph/lower/map.h"
 #include "kernels/graph/lower/matmul.h"
-#include "kernels/graph/lower/reduce.h"
 #include "kernels/graph/lower/movement.h"
+#include "kernels/graph/lower/reduce.h"
 #include "kernels/graph/lower/views.h"
 #include "kernels/graph/primitives/packed.h"
 #include "kernels/ops/quantized_sums.h"
@@ -201,7 +201,8 @@ class Packer {
     const int64_t k = w->shape[transposed ? 1 : 0];
     const int64_t n = w->shape[transposed ? 0 : 1];
     if (n < kLeastColumns) return {};
-    if (form == Form::kInteger) return kByteTypes.contains(w->dtype) ? PackBytes(*w, k, n) : Panels();
+    if (form == Form::kInteger)
+      return kByteTypes.contains(w->dtype) ? PackBytes(*w, k, n) : Panels();
     if (w->dtype != DType::kFloat32) return {};
     const std::optional<Tensor> y =
         editor_.NewTensor(PanelType(editor_), {PanelCount(n), k, kPanelColumns});

@@ -17,7 +17,7 @@ struct Editable {
   // New constants go here. Those of it that the graph stops reading are emptied, unless `shared`.
   std::deque<Tensor>& constants;
   std::deque<std::string>& names;
-  // The inputs whose constant is only a default.
+  // The inputs that a run may give, so that their constant is only a default.
   absl::Span<const int> defaults;
   // Pays for new constants, and gets back the bytes of those that are emptied.
   Budget& memory;

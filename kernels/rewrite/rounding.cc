@@ -28,7 +28,8 @@ void RoundProducts(Editor& editor) {
       }
       const Tensor* constant = editor.ConstantOf(node, given.parameter);
       const std::optional<Tensor> narrow =
-          constant != nullptr ? editor.Evaluate("cast", {{"x", *constant}, to(half)}) : std::nullopt;
+          constant != nullptr ? editor.Evaluate("cast", {{"x", *constant}, to(half)})
+                              : std::nullopt;
       if (narrow) {
         given.value = *narrow;
       } else {

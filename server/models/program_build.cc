@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "server/models/program_rewrite.h"
 #include "server/store/signature.h"
 
 namespace tensord {
@@ -65,8 +66,8 @@ Task<absl::Status> Complete(const Scheduler& scheduler, const Caller& caller,
   TD_CO_ASSIGN_OR_RETURN(
       const std::vector<Tensor> residents,
       co_await LookUp(scheduler.parts(), caller.scope, source, refs_needed == RefsNeeded::kAtLoad));
-  parts.options = scheduler.parts().plans.options();
   TD_CO_RETURN_IF_ERROR(source.memory.Add(PlanBytes(source.graph)));
+  TD_CO_RETURN_IF_ERROR(RewriteProgram(scheduler.parts(), parts));
   parts.bytes = source.memory.bytes();
   TD_CO_ASSIGN_OR_RETURN(parts.plan,
                          CompileResident(scheduler, source.graph, parts.options, source.memory));

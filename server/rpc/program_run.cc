@@ -1,4 +1,5 @@
 #include "server/rpc/program_run.h"
+#include "absl/strings/match.h"
 
 #include <algorithm>
 
@@ -85,6 +86,8 @@ absl::Status ProgramRun::Bind(const v1::RunRequest& request, RunSpec& spec,
                              outputs, " outputs"));
   }
   while (!variant_.kept.empty() && !variant_.kept.back()) variant_.kept.pop_back();
+  variant_.portable = program_->has_portable() && !request.device().empty() &&
+                      !absl::EqualsIgnoreCase(request.device(), "cpu");
   spec.plan = program_->FindPlan(variant_);
   // The promise of max_batch is about the program's own outputs, not the values within it.
   const auto is_own = [&](const std::string& name) {
@@ -103,8 +106,8 @@ Task<absl::StatusOr<PlanPtr>> ProgramRun::Compile(Service& service, const Caller
   co_await MoveTo(service.workers());
   if (PlanPtr meanwhile = program_->FindPlan(variant_)) co_return meanwhile;
   Allowance memory(std::move(first));
-  absl::StatusOr<PlanPtr> plan =
-      CompileResident(service.scheduler, program_->GraphFor(variant_), program_->options(), memory);
+  absl::StatusOr<PlanPtr> plan = CompileResident(service.scheduler, program_->GraphFor(variant_),
+                                                 program_->OptionsFor(variant_), memory);
   if (!plan.ok()) co_return InProgram(Final(service.scheduler, memory, plan.status()));
   program_->KeepPlan(variant_, *plan);
   co_return plan;

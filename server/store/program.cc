@@ -48,12 +48,18 @@ PlanPtr Program::FindPlan(const PlanVariant& variant) const {
 }
 
 Graph Program::GraphFor(const PlanVariant& variant) const {
-  Graph graph = source().graph;
+  Graph graph = variant.portable && parts_.portable ? *parts_.portable : source().graph;
   if (!variant.outputs.empty())
     graph.outputs.assign(variant.outputs.begin(), variant.outputs.end());
   graph.kept = variant.kept;
   for (const int input : variant.replaced) graph.inputs[input].constant = nullptr;
   return graph;
+}
+
+PlanOptions Program::OptionsFor(const PlanVariant& variant) const {
+  PlanOptions options = parts_.options;
+  options.host_only = options.host_only && !variant.portable;
+  return options;
 }
 
 void Program::KeepPlan(const PlanVariant& variant, PlanPtr plan) const {

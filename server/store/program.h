@@ -22,9 +22,10 @@ struct PlanVariant {
   std::vector<std::string> outputs;   // None for the program's own.
   absl::InlinedVector<bool, 8> kept;  // As in Graph, without trailing `false`.
   std::vector<int> replaced;          // The constant inputs that the run gives, in order.
+  bool portable = false;  // The program is packed for the CPU, and the run may go elsewhere.
 
   bool operator==(const PlanVariant&) const = default;
-  bool usual() const { return outputs.empty() && kept.empty() && replaced.empty(); }
+  bool usual() const { return outputs.empty() && kept.empty() && replaced.empty() && !portable; }
 };
 
 // What a program is loaded with, beside its graph.
@@ -43,8 +44,11 @@ class Program {
  public:
   struct Parts {
     ProgramSettings settings;
-    PlanOptions options;  // What all its plans are compiled with.
+    PlanOptions options;
     std::unique_ptr<ProgramSource> source;
+    // If the source's graph is for the CPU alone, yet the server has a GPU: the same for any
+    // device.
+    std::optional<Graph> portable;
     PlanPtr plan;
     std::vector<ValueSpec> outputs;
     size_t bytes = 0;
@@ -61,7 +65,7 @@ class Program {
   int64_t model_version() const { return parts_.settings.model_version; }
   bool is_onnx() const { return parts_.settings.is_onnx; }
   const ModelConfig* config() const { return parts_.settings.config.get(); }
-  const PlanOptions& options() const { return parts_.options; }
+  bool has_portable() const { return parts_.portable.has_value(); }
   ProgramStatistics& statistics() const { return *statistics_; }
   size_t bytes() const { return parts_.bytes; }
   const ProgramSource& source() const { return *parts_.source; }
@@ -78,6 +82,7 @@ class Program {
   PlanPtr FindPlan(const PlanVariant& variant) const;
   // It borrows from the program and from `variant`.
   Graph GraphFor(const PlanVariant& variant) const;
+  PlanOptions OptionsFor(const PlanVariant& variant) const;
   void KeepPlan(const PlanVariant& variant, PlanPtr plan) const;
 
  private:

@@ -27,13 +27,15 @@ void ForEachArea(const Context& context, int64_t m, int64_t n, int64_t k,
   // Reading a weight costs as much as several multiply-adds.
   const auto column_work = static_cast<double>((rows + 4) * k);
   const double whole = column_work * static_cast<double>(n * DivideUp(m, rows));
-  const double piece =
-      context.threads() == 1
-          ? kMostPieceWork
-          : std::clamp<double>(whole / static_cast<double>(kPiecesForEachThread * context.threads()),
-                               kLeastPieceWork / 2.0, kMostPieceWork);
-  const int64_t unit = m <= 6 || kColumnUnit * column_work <= 2 * piece ? kColumnUnit : kPanelColumns;
-  const int64_t most = std::max<int64_t>(1, static_cast<int64_t>(piece / column_work) / unit) * unit;
+  const double piece = context.threads() == 1
+                           ? kMostPieceWork
+                           : std::clamp<double>(whole / static_cast<double>(kPiecesForEachThread *
+                                                                            context.threads()),
+                                                kLeastPieceWork / 2.0, kMostPieceWork);
+  const int64_t unit =
+      m <= 6 || kColumnUnit * column_work <= 2 * piece ? kColumnUnit : kPanelColumns;
+  const int64_t most =
+      std::max<int64_t>(1, static_cast<int64_t>(piece / column_work) / unit) * unit;
   const int64_t columns = EvenPart(n, most, unit);
   // Few panels, for many threads or with a great depth.
   while (rows >= 24 && static_cast<double>(rows * k * columns) > 2 * piece) {
@@ -54,7 +56,9 @@ void RunPackedProduct(const Context& context, const Step& step, const PackedProd
   const View& addend = step.inputs.back();
   const int64_t k = x.shape[1];
   const int64_t n = out.shape[1];
-  const auto floats = [&](const View& view) { return reinterpret_cast<float*>(context.data(view)); };
+  const auto floats = [&](const View& view) {
+    return reinterpret_cast<float*>(context.data(view));
+  };
   ForEachArea(context, x.shape[0], n, k, [&](const Area& at) {
     MultiplyPanels(PanelProduct{
         .m = at.rows,

@@ -146,7 +146,8 @@ HWY_NOINLINE void MultiplyIntegerTile(const Tile& t) {
     for (int v = 0; v < kVectors; ++v) {
       const int64_t panel = v / kPanelVectors * panel_stride;
       if (v % kPanelVectors == 0) hwy::Prefetch(ahead + panel);
-      weights[v] = hn::PromoteTo(halves, hn::LoadU(bytes, y + panel + v % kPanelVectors * 2 * kLanes));
+      weights[v] =
+          hn::PromoteTo(halves, hn::LoadU(bytes, y + panel + v % kPanelVectors * 2 * kLanes));
     }
     HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) {

@@ -67,11 +67,11 @@ class Product final : public LibraryCall {
 
   // TF32 is used only with a compute type that names it.
   absl::Status Describe(const Gemm& gemm) {
-    const cublasComputeType_t single = gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    TD_RETURN_IF_ERROR(
-        Check("cublasLtMatmulDescCreate",
-              Lt().create_operation(&operation_, wide_ ? CUBLAS_COMPUTE_64F : single,
-                                    wide_ ? CUDA_R_64F : CUDA_R_32F)));
+    const cublasComputeType_t single =
+        gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    TD_RETURN_IF_ERROR(Check("cublasLtMatmulDescCreate",
+                             Lt().create_operation(&operation_, wide_ ? CUBLAS_COMPUTE_64F : single,
+                                                   wide_ ? CUDA_R_64F : CUDA_R_32F)));
     for (const auto& [attribute, transposed] :
          {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, gemm.a.transposed},
           {CUBLASLT_MATMUL_DESC_TRANSB, gemm.b.transposed}}) {

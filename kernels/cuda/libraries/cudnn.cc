@@ -112,7 +112,8 @@ class Convolver final : public LibraryCall {
                          CUDNN_CROSS_CORRELATION, wide() ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT)));
     TD_RETURN_IF_ERROR(Check("cudnnSetConvolutionGroupCount", Dnn().set_groups(window_, p.groups)));
     // The default would allow TF32 unasked.
-    const cudnnMathType_t math = SizeOf(p.dtype) == 2 || p.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
+    const cudnnMathType_t math =
+        SizeOf(p.dtype) == 2 || p.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
     return Check("cudnnSetConvolutionMathType", Dnn().set_math(window_, math));
   }
 

@@ -53,7 +53,8 @@ std::optional<Gemm> ToGemm(const Step& step, const StepContext& context, const V
                      .a = TransposeOf(step.inputs[1], batch_axis, context.inputs[1]),
                      .b = TransposeOf(step.inputs[0], batch_axis, context.inputs[0]),
                      .out = TransposeOf(sums, batch_axis, sums_at),
- .tf32 = step.primitive.As<MatrixProduct>()->allow_tf32 && step.inputs[0].dtype == DType::kFloat32};
+                     .tf32 = step.primitive.As<MatrixProduct>()->allow_tf32 &&
+                             step.inputs[0].dtype == DType::kFloat32};
   for (const Gemm::Matrix& matrix : {gemm.a, gemm.b, gemm.out}) {
     if (std::max(matrix.leading, matrix.columns) > INT32_MAX) return std::nullopt;
   }
@@ -83,7 +84,7 @@ std::optional<Correlation> ToCorrelation(const Convolution& op, const Step& step
                          .features = {1, 1, 1, 1, 1},
                          .strides = {1, 1, 1},
                          .dilations = {1, 1, 1},
- .tf32 = op.allow_tf32 && image.dtype == DType::kFloat32};
+                         .tf32 = op.allow_tf32 && image.dtype == DType::kFloat32};
   for (int axis = 0; axis < image.rank(); ++axis) {
     const int to = axis < 2 ? axis : axis + problem.rank - image.rank();
     problem.image[to] = static_cast<int>(image.shape[axis]);

@@ -102,7 +102,7 @@ View EmitConvolution(Builder& b, const View& x, const View& w, const Window& win
                     .pads = {window.pads_before.begin(), window.pads_before.end()},
                     .groups = groups,
                     .transposed = transposed,
- .allow_tf32 = AllowsTf32(b)};
+                    .allow_tf32 = AllowsTf32(b)};
   return EmitSums(b, std::move(op), std::move(inputs), shape, w.size() / shape[1]);
 }
 
@@ -148,7 +148,8 @@ View ScaledMatMul(Builder& b, const View& x, const View& y, double alpha,
   operands[1] = AsMatrices(b, operands[1]);
   Shape merged = operands[0].shape;
   merged.back() = n;
-  const View out = EmitSums(b, MatrixProduct{.alpha = alpha, .allow_tf32 = AllowsTf32(b)}, std::move(operands), merged, k);
+  const View out = EmitSums(b, MatrixProduct{.alpha = alpha, .allow_tf32 = AllowsTf32(b)},
+                            std::move(operands), merged, k);
   return b.ok() ? Reshape(b, out, shape) : start;
 }
 

@@ -127,7 +127,7 @@ void FuseEpilogues(Binding& binding) {
           !x.dense() || x.size() != step.outputs[0].size()) {
         continue;
       }
-      std::optional<Step> merged = 
+      std::optional<Step> merged =
           step.primitive.Is<MatrixProduct>()   ? Extended<MatrixProduct>(step, map, *op, i)
           : step.primitive.Is<PackedProduct>() ? Extended<PackedProduct>(step, map, *op, i)
                                                : Extended<Convolution>(step, map, *op, i);
