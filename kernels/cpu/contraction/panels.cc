@@ -264,9 +264,8 @@ void MultiplyFloatPanels(const PanelProduct& p) {
                        : p.y_dtype == DType::kFloat16 ? kTiles<hwy::float16_t>
                                                       : kTiles<hwy::bfloat16_t>;
   const int64_t panel_stride = p.panel_stride * (tiles.row_bytes / kPanelColumns);
-  // A few rows stay in the cache whatever their length, and then panels are best read whole.
-  const int64_t most = p.m <= 4 * kTileRows ? 8 * kDepth : kDepth;
-  const int64_t blocks = (p.k + most - 1) / most;
+  // The order of a sum depends on k alone, so a row's result does not depend on its neighbours.
+  const int64_t blocks = (p.k + kDepth - 1) / kDepth;
   const int64_t depth = (p.k + blocks - 1) / blocks;
   for (int64_t i = 0; i < p.k; i += depth) {
     const bool is_first = i == 0;
