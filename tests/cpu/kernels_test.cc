@@ -19,8 +19,8 @@ namespace tensord::cpu {
 namespace {
 
 using testing::CheckCase;
+using testing::HostCases;
 using testing::KernelCase;
-using testing::KernelCases;
 using testing::SlotBytes;
 
 // Runs in buffers of the server's own, so that an aligned view is aligned in memory too.
@@ -47,7 +47,7 @@ bool SameBits(const SlotBytes& a, const SlotBytes& b) {
 void CheckCases(bool large, Tuning tuning) {
   const auto workers = StartWorkers(3);
   int count = 0;
-  for (const KernelCase& kernel_case : KernelCases()) {
+  for (const KernelCase& kernel_case : HostCases()) {
     if (kernel_case.large != large) continue;
     ++count;
     const absl::Status difference =
@@ -89,8 +89,8 @@ INSTANTIATE_TEST_SUITE_P(EveryTarget, KernelsTest,
 TEST(BestTargetTest, LargeCases) { CheckCases(/*large=*/true, {.stream_bytes = 2 << 20}); }
 
 KernelCase Named(std::string_view name) {
-  return KernelCases().at(std::ranges::find(KernelCases(), name, &KernelCase::name) -
-                          KernelCases().begin());
+  return HostCases().at(std::ranges::find(HostCases(), name, &KernelCase::name) -
+                        HostCases().begin());
 }
 
 TEST(CheckCaseTest, NoticesAnyChangedByte) {
@@ -110,7 +110,7 @@ TEST(CheckCaseTest, NoticesAnyChangedByte) {
 }
 
 TEST(CheckCaseTest, ExpectsAFaultOfExactlyTheCasesNamedSo) {
-  for (const KernelCase& kernel_case : KernelCases()) {
+  for (const KernelCase& kernel_case : HostCases()) {
     if (kernel_case.large) continue;
     const absl::Status difference = CheckCase(
         kernel_case, [](const Binding&, SlotBytes&) { return absl::UnknownError("not run"); });

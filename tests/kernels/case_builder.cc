@@ -213,4 +213,15 @@ const std::vector<KernelCase>& KernelCases() {
   return *kCases;
 }
 
+const std::vector<KernelCase>& HostCases() {
+  static const absl::NoDestructor<std::vector<KernelCase>> kCases([] {
+    CaseTable table;
+    AddPackedCases(table);
+    std::vector<KernelCase> cases = std::move(table).Take();
+    cases.insert(cases.begin(), KernelCases().begin(), KernelCases().end());
+    return cases;
+  }());
+  return *kCases;
+}
+
 }  // namespace tensord::testing

@@ -87,6 +87,7 @@ void AddCheckCases(CaseTable& table);
 void AddContractionCases(CaseTable& table);
 void AddMapCases(CaseTable& table);
 void AddMovementCases(CaseTable& table);
+void AddPackedCases(CaseTable& table);
 void AddRandomCases(CaseTable& table);
 void AddReductionCases(CaseTable& table);
 void AddRowCases(CaseTable& table);

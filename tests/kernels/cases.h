@@ -38,6 +38,8 @@ struct KernelCase {
 };
 
 const std::vector<KernelCase>& KernelCases();
+// The same, and those of the primitives that only the CPU has.
+const std::vector<KernelCase>& HostCases();
 
 // Runs the binding's steps over `slots`, leaving every slot's final contents there. Returns OK, or
 // DescribeFault's status.

@@ -4,6 +4,7 @@
 
 #include "kernels/graph/primitives/attention.h"
 #include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/packed.h"
 #include "tests/kernels/reference.h"
 
 namespace tensord::testing {
@@ -66,12 +67,12 @@ class Sums {
     bits_ = 0;
   }
 
- private:
   void AddReal(double term) {
     sum_ += term;
     magnitude_ += std::abs(term);
   }
 
+ private:
   StepData& data_;
   const DType dtype_;
   const bool is_float_;
@@ -93,6 +94,34 @@ void ReferenceProduct(const MatrixProduct& op, StepData& data) {
     const int64_t y = i / (m * n) * k * n + i % n;
     for (int64_t t = 0; t < k; ++t) sums.AddProduct(x + t, y + t * n, op.alpha);
     sums.Store(i, op.epilogue, i);
+  }
+}
+
+void ReferencePacked(const PackedProduct& op, StepData& data) {
+  const int64_t n = data.output(0).shape[1];
+  const int64_t k = data.input(0).shape[1];
+  Sums sums(data);
+  for (int64_t i = 0; i < data.output(0).size(); ++i) {
+    const int64_t column = i % n;
+    for (int64_t t = 0; t < k; ++t) {
+      sums.AddProduct(i / n * k + t, (column / 16 * k + t) * 16 + column % 16);
+    }
+    if (op.has_bias) sums.AddReal(data.Real(2, column));
+    if (op.has_addend) sums.AddReal(data.Real(op.has_bias ? 3 : 2, i));
+    sums.Store(i, op.epilogue, std::nullopt);
+  }
+}
+
+void ReferencePackedInteger(const PackedIntegerProduct& /*op*/, StepData& data) {
+  const int64_t n = data.output(0).shape[1];
+  const int64_t k = data.input(0).shape[1];
+  Sums sums(data);
+  for (int64_t i = 0; i < data.output(0).size(); ++i) {
+    const int64_t column = i % n;
+    for (int64_t t = 0; t < k; ++t) {
+      sums.AddProduct(i / n * k + t, column / 16 * k * 16 + t / 2 * 32 + column % 16 * 2 + t % 2);
+    }
+    sums.Store(i, Epilogue::kNone, std::nullopt);
   }
 }
 
@@ -225,6 +254,8 @@ void ReferenceAttention(const Attention& op, StepData& data) {
 
 void AddContractionReferences(ReferenceSet& references) {
   references.Add<MatrixProduct>(ReferenceProduct);
+  references.Add<PackedProduct>(ReferencePacked);
+  references.Add<PackedIntegerProduct>(ReferencePackedInteger);
   references.Add<GroupedProduct>(ReferenceGrouped);
   references.Add<Convolution>(ReferenceConvolution);
   references.Add<Determinant>(ReferenceDeterminant);
