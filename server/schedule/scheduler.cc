@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
+#include "server/schedule/batcher.h"
 #include "server/schedule/in_place.h"
 #include "server/schedule/run_inputs.h"
 
@@ -35,10 +36,11 @@ absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec,
 // The stages of one run, in the order of Go.
 class Running {
  public:
-  Running(const Scheduler::Parts& parts, Turns& turns, Watcher& watcher, const RunSpec& spec,
-          const Caller& caller, RunPeer& peer, RunOutcome& outcome)
+  Running(const Scheduler::Parts& parts, Turns& turns, Watcher& watcher, Batcher& batcher,
+          const RunSpec& spec, const Caller& caller, RunPeer& peer, RunOutcome& outcome)
       : parts_(parts),
         turns_(turns),
+        batcher_(batcher),
         spec_(spec),
         caller_(caller),
         peer_(peer),
@@ -185,6 +187,13 @@ class Running {
         return last;
       };
     }
+    const std::optional<Joinable> joinable =
+        AsJoinable(spec_, caller_.scope, plan_, binding_.get(), target_, inputs_);
+    if (joinable) {
+      const Batcher::Run run{*joinable,        plan_,   binding_, target_,
+                             inputs_.values(), context, peer_,    outcome_};
+      co_return co_await batcher_.Execute(run);
+    }
     co_return co_await Execute(plan_, inputs_.values(), binding_, context);
   }
 
@@ -236,6 +245,7 @@ class Running {
 
   const Scheduler::Parts& parts_;
   Turns& turns_;
+  Batcher& batcher_;
   const RunSpec& spec_;
   const Caller& caller_;
   RunPeer& peer_;
@@ -260,7 +270,10 @@ absl::Status DrainingError() {
 }
 
 Scheduler::Scheduler(const Parts& parts, int64_t max_requests)
-    : parts_(parts), max_requests_(max_requests), turns_(parts.workers) {}
+    : parts_(parts),
+      max_requests_(max_requests),
+      turns_(parts.workers),
+      batcher_(std::make_unique<Batcher>(parts_, watcher_)) {}
 
 Scheduler::~Scheduler() = default;
 
@@ -278,13 +291,16 @@ Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, Run
   if (outcome.plan == nullptr) {
     TD_CO_ASSIGN_OR_RETURN(outcome.plan, parts_.plans.Compile(spec.graph));
   }
-  Running running(parts_, turns_, watcher_, spec, caller, peer, outcome);
+  Running running(parts_, turns_, watcher_, *batcher_, spec, caller, peer, outcome);
   co_return co_await running.Go();
 }
 
-void Scheduler::DropStopped() { parts_.admission.DropStopped(); }
+void Scheduler::DropStopped() {
+  parts_.admission.DropStopped();
+  batcher_->DropStopped();
+}
 
-BatchCounts Scheduler::batch_counts() const { return {}; }
+BatchCounts Scheduler::batch_counts() const { return batcher_->counts(); }
 
 Task<absl::StatusOr<int>> Scheduler::Delete(const Caller& caller,
                                             const std::vector<std::string_view>& names) {

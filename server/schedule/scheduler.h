@@ -67,7 +67,7 @@ class Scheduler {
   const int64_t max_requests_;
   Turns turns_;
   Watcher watcher_;
-  std::shared_ptr<Batcher> batcher_;
+  std::unique_ptr<Batcher> batcher_;
   std::atomic<int64_t> running_ = 0;
   std::atomic<bool> draining_ = false;
 };
