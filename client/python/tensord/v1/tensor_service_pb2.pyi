@@ -67,7 +67,7 @@ class Node(_message.Message):
     def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., tensors: _Optional[_Mapping[str, Tensor]] = ..., graphs: _Optional[_Mapping[str, Graph]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("op", "attrs", "nodes", "program", "inputs", "outputs", "store_as", "release", "durable", "idle_seconds", "device", "encoding", "id", "explain")
+    __slots__ = ("op", "attrs", "nodes", "program", "model_version", "inputs", "outputs", "store_as", "release", "durable", "idle_seconds", "device", "encoding", "id", "explain")
     class AttrsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,7 @@ class RunRequest(_message.Message):
     ATTRS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     STORE_AS_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +94,7 @@ class RunRequest(_message.Message):
     attrs: _containers.MessageMap[str, _struct_pb2.Value]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
     program: str
+    model_version: int
     inputs: _containers.RepeatedCompositeFieldContainer[Tensor]
     outputs: _containers.RepeatedScalarFieldContainer[str]
     store_as: _containers.RepeatedScalarFieldContainer[str]
@@ -103,7 +105,7 @@ class RunRequest(_message.Message):
     encoding: str
     id: str
     explain: str
-    def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., program: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., store_as: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., durable: _Optional[bool] = ..., idle_seconds: _Optional[int] = ..., device: _Optional[str] = ..., encoding: _Optional[str] = ..., id: _Optional[str] = ..., explain: _Optional[str] = ...) -> None: ...
+    def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., program: _Optional[str] = ..., model_version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., store_as: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., durable: _Optional[bool] = ..., idle_seconds: _Optional[int] = ..., device: _Optional[str] = ..., encoding: _Optional[str] = ..., id: _Optional[str] = ..., explain: _Optional[str] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("outputs", "device", "id", "timing", "error", "explanation")
@@ -162,14 +164,16 @@ class Explanation(_message.Message):
     def __init__(self, parts: _Optional[_Iterable[_Union[Explanation.Part, _Mapping]]] = ..., peak_bytes: _Optional[int] = ..., note: _Optional[str] = ..., text: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Timing(_message.Message):
-    __slots__ = ("queue_us", "compute_us", "transfer_us")
+    __slots__ = ("queue_us", "compute_us", "transfer_us", "joined_runs")
     QUEUE_US_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_US_FIELD_NUMBER: _ClassVar[int]
     TRANSFER_US_FIELD_NUMBER: _ClassVar[int]
+    JOINED_RUNS_FIELD_NUMBER: _ClassVar[int]
     queue_us: float
     compute_us: float
     transfer_us: float
-    def __init__(self, queue_us: _Optional[float] = ..., compute_us: _Optional[float] = ..., transfer_us: _Optional[float] = ...) -> None: ...
+    joined_runs: int
+    def __init__(self, queue_us: _Optional[float] = ..., compute_us: _Optional[float] = ..., transfer_us: _Optional[float] = ..., joined_runs: _Optional[int] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "message", "reason", "subject")
@@ -335,20 +339,26 @@ class LoadProgramRequest(_message.Message):
     def __init__(self, name: _Optional[str] = ..., graph: _Optional[_Union[Graph, _Mapping]] = ..., onnx: _Optional[bytes] = ..., durable: _Optional[bool] = ..., max_batch: _Optional[int] = ..., weights: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., precision: _Optional[str] = ...) -> None: ...
 
 class ProgramInfo(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "version", "size_bytes", "device")
+    __slots__ = ("name", "inputs", "outputs", "version", "size_bytes", "device", "max_batch", "precision", "model_version")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    MAX_BATCH_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     name: str
     inputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
     outputs: _containers.RepeatedCompositeFieldContainer[TensorInfo]
     version: int
     size_bytes: int
     device: str
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., version: _Optional[int] = ..., size_bytes: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
+    max_batch: int
+    precision: str
+    model_version: int
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[TensorInfo, _Mapping]]] = ..., version: _Optional[int] = ..., size_bytes: _Optional[int] = ..., device: _Optional[str] = ..., max_batch: _Optional[int] = ..., precision: _Optional[str] = ..., model_version: _Optional[int] = ...) -> None: ...
 
 class LoadProgramResponse(_message.Message):
     __slots__ = ("program",)
@@ -375,6 +385,46 @@ class UnloadProgramRequest(_message.Message):
 class UnloadProgramResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ModelStatus(_message.Message):
+    __slots__ = ("name", "model_version", "path", "kind", "state", "error", "ignored")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    IGNORED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    model_version: int
+    path: str
+    kind: str
+    state: str
+    error: Error
+    ignored: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., model_version: _Optional[int] = ..., path: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ..., ignored: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReloadModelsRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class ReloadModelsResponse(_message.Message):
+    __slots__ = ("models",)
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ...) -> None: ...
+
+class ListModelsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListModelsResponse(_message.Message):
+    __slots__ = ("models",)
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ...) -> None: ...
 
 class ListOpsRequest(_message.Message):
     __slots__ = ("op", "device", "dtype")
