@@ -218,6 +218,10 @@ void AddAttentionCases(CaseTable& table) {
       {"window", f32, {1, 2, 9, 4}, {1, 1, 6, 3}, {.left = 1, .right = 2, .heads_inside = true}},
       {"lengths", f32, {3, 1, 4, 4}, {3, 1, 9, 3}, {.right = 0, .has_lengths = true}, {1, 1, 4, 9}},
       {"bool_mask", f32, {2, 2, 3, 4}, {2, 1, 37, 3}, {}, {2, 1, 1, 37}, true},
+      {"dots", f32, {1, 3, 1, 70}, {1, 1, 263, 107}, {.scale = 0.125}, {1, 3, 1, 263}},
+      {"filter", f32, {2, 1, 9, 5}, {2, 1, 21, 35}, {.has_filter = true}, {2, 1, 9, 21}},
+      {"adding", f32, {1, 1, 5, 4}, {1, 1, 18, 3}, {.masking = Masking::kAdding}, {1, 1, 5, 18}},
+      {"guarded", f32, {1, 1, 2, 4}, {1, 1, 18, 3}, {.masking = Masking::kGuarded}, {1, 1, 2, 18}},
       {"mask_of_rows", f32, {1, 1, 9, 4}, {1, 1, 5, 3}, {}, {1, 1, 9, 1}},
       {"mask", DType::kFloat16, {1, 2, 3, 17}, {1, 1, 21, 18}, {.scale = 0.25}, {1, 2, 3, 21}},
       {"bool_mask", DType::kBFloat16, {1, 1, 5, 4}, {1, 1, 3, 3}, {}, {1, 1, 5, 1}, true},
@@ -235,6 +239,10 @@ void AddAttentionCases(CaseTable& table) {
       Attention op = p.op;
       op.has_mask = !p.mask.empty();
       if (op.has_mask) inputs.push_back(Mask(c, p));
+      if (op.has_filter) {
+        const View filter = c.Input(DType::kBool, {1, 1, p.q[2], p.v[2]}, Values::kModerate);
+        inputs.push_back(Spread(filter, inputs.back().shape));
+      }
       if (op.has_lengths) inputs.push_back(c.Index(DType::kInt64, {0, 2, 12}));
       Shape shape = {p.q[0], p.q[1], p.q[2], p.v[3]};
       if (op.heads_inside) std::swap(shape[1], shape[2]);

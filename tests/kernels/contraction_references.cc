@@ -220,7 +220,8 @@ void ReferenceAttention(const Attention& op, StepData& data) {
   for (int64_t row = 0; row < shape[0] * heads * queries; ++row) {
     const int64_t batch = row / queries / heads;
     const int64_t first_key = row / queries / (heads / data.input(1).shape[1]) * keys;
-    const int64_t length = op.has_lengths ? data.Integer(op.has_mask ? 4 : 3, batch) : keys;
+    const int64_t length =
+        op.has_lengths ? data.Integer(3 + op.has_mask + op.has_filter, batch) : keys;
     const int64_t at = row % queries + (op.has_lengths ? length - queries : op.offset);
     std::vector<double> sums(width);
     double total = 0;
@@ -236,6 +237,7 @@ void ReferenceAttention(const Attention& op, StepData& data) {
         score += q[row * depth + d] * k[(first_key + j) * depth + d];
       score *= op.scale;
       if (op.softcap > 0) score = op.softcap * std::tanh(score / op.softcap);
+      if (op.has_filter && data.Real(Attention::kFilter, row * keys + j) == 0) score = 0;
       const double weight = std::exp(score + bias);
       total += weight;
       for (int64_t c = 0; c < width; ++c) sums[c] += weight * v[(first_key + j) * width + c];
@@ -243,7 +245,7 @@ void ReferenceAttention(const Attention& op, StepData& data) {
     const int64_t place =
         op.heads_inside ? (batch * queries + row % queries) * heads + row / queries % heads : row;
     for (int64_t c = 0; c < width; ++c) {
-      const double value = total == 0 ? 0 : sums[c] / total;
+      const double value = total == 0 && op.masking != Masking::kAdding ? 0 : sums[c] / total;
       data.SetReal(0, place * width + c, value,
                    1e-4 + Epsilon(data.output(0).dtype) * std::abs(value));
     }

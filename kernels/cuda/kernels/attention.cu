@@ -9,6 +9,7 @@ namespace {
 struct Rows {
   int64_t q[kProductTile];  // Where each begins in its operand.
   int64_t mask[kProductTile];
+  int64_t filter[kProductTile];
   int64_t out[kProductTile];
   KeyRange visible[kProductTile];
   float weights[kProductTile][kProductTile + 4];
@@ -22,6 +23,7 @@ TENSORD_DEVICE void PlaceRow(const AttentionParameters& p, int64_t batch, int64_
   };
   rows.q[i] = place(p.q.strides);
   rows.mask[i] = place(p.mask.strides);
+  rows.filter[i] = place(p.filter.strides);
   rows.out[i] = place(p.out_strides);
   const int64_t length = p.op.has_lengths ? LoadReadOnly(p.lengths + batch) : 0;
   rows.visible[i] = VisibleKeys(p.op, row, p.queries, p.keys, length);
@@ -38,7 +40,11 @@ TENSORD_DEVICE float Score(const AttentionParameters& p, const Rows& rows, int i
     return LoadReadOnly(As<uint8_t>(p.mask.data) + at) != 0 ? product : -INFINITY;
   }
   const auto bias = LoadTerm<float>(p.dtype, p.mask.data, at);
-  return bias == -INFINITY ? bias : product + bias;
+  if (p.op.has_filter &&
+      LoadReadOnly(As<uint8_t>(p.filter.data) + rows.filter[i] + key * p.filter.strides[3]) == 0) {
+    return bias;
+  }
+  return bias == -INFINITY && p.op.masking == Masking::kHiding ? bias : product + bias;
 }
 
 template <typename Join>
@@ -127,12 +133,13 @@ __global__ void __launch_bounds__(kBlock, 1) Attend(const __grid_constant__ Atte
     for (int i = 0; i < kShare; ++i) {
       const float total = AcrossRow(totals[i], [](float a, float b) { return a + b; });
       const float share = 1 / total;
+      const bool zeros = GivesZeros(p.op.masking, total);
       TENSORD_UNROLL
       for (int n = 0; n < kParts * kShare; ++n) {
         const int64_t c = column + n / kShare * kProductTile + TileColumn(n % kShare);
         if (TileRow(i) >= count || c >= p.width) continue;
         StoreSum(p.dtype, p.out, rows.out[TileRow(i)] + c,
-                 total == 0 ? 0 : share * sums[n / kShare].at[i * kShare + n % kShare]);
+                 zeros ? 0 : share * sums[n / kShare].at[i * kShare + n % kShare]);
       }
     }
   }

@@ -123,6 +123,7 @@ struct AttentionParameters {
   Operand k;
   Operand v;
   Operand mask;
+  Operand filter;
   const int64_t* lengths;
   std::byte* out;
   int64_t out_strides[3];

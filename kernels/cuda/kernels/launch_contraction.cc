@@ -126,7 +126,8 @@ void LaunchAttention(const Attention& op, const Launcher& launcher) {
       .q = operand(0),
       .k = operand(1),
       .v = operand(2),
-      .mask = op.has_mask ? operand(3) : AttentionParameters::Operand{},
+      .mask = op.has_mask ? operand(Attention::kMask) : AttentionParameters::Operand{},
+      .filter = op.has_filter ? operand(Attention::kFilter) : AttentionParameters::Operand{},
       .lengths = op.has_lengths ? reinterpret_cast<const int64_t*>(launcher.context.inputs.back())
                                 : nullptr,
       .out = launcher.context.outputs[0],

@@ -10,19 +10,29 @@ namespace tensord {
 
 inline constexpr DTypeSet kAttentionTypes = {DType::kFloat32, DType::kFloat16, DType::kBFloat16};
 
+// What -inf means in an attention's mask.
+enum class Masking : uint8_t {
+  kHiding,   // It hides the key, whatever its score. A query that sees no key gives zeros.
+  kAdding,   // It is added like any number, so a query whose scores are all -inf gives NaN.
+  kGuarded,  // As kAdding, but a query whose weights would be NaN gives zeros.
+};
+
 // out = softmax(cap(scale * q k^T) + mask) v, in float32, without ever holding all the scores.
 // Inputs: q [batch, heads, queries, depth], k [batch, kv_heads, keys, depth] and
 // v [batch, kv_heads, keys, width], of one of kAttentionTypes, not empty, and with any strides but
 // a last one of 1. Then, if `has_mask`, mask [batch, heads, queries, keys] with any strides, of
-// bool or of q's dtype. Then, if `has_lengths`, lengths [batch], int64, from 0 to 2^62. Outputs:
-// out [batch, heads, queries, width], or with `heads_inside` [batch, queries, heads, width].
+// bool or of q's dtype. Then, if `has_filter`, which needs a mask of numbers, filter, of bool and
+// otherwise like the mask. Then, if `has_lengths`, lengths [batch], int64, from 0 to 2^62.
+// Outputs: out [batch, heads, queries, width], or with `heads_inside` [batch, queries, heads,
+// width].
 //
 // Head h reads the keys and values of head h / (heads / kv_heads). A key is hidden from a query if
-// it is outside VisibleKeys or the mask has false or -inf for it, whatever its score. A query from
-// which all are hidden gives zeros. A hidden value that is not finite may give NaN, unless it lies
-// past its batch's length.
+// it is outside VisibleKeys or the mask has false for it, whatever its score. A hidden value that
+// is not finite may give NaN, unless it lies past its batch's length. Where the filter has false,
+// the mask's number takes the place of the score instead of being added to it.
 struct Attention {
   static constexpr std::string_view kName = "attention";
+  static constexpr int kMask = 3, kFilter = 4;
 
   float scale = 1;
   float softcap = 0;  // If positive, cap(s) is softcap * tanh(s / softcap).
@@ -34,7 +44,14 @@ struct Attention {
   bool has_mask = false;
   bool has_lengths = false;
   bool heads_inside = false;
+  bool has_filter = false;
+  Masking masking = Masking::kHiding;
 };
+
+// Whether a query gives zeros, by the sum of its weights before they are divided by that.
+TENSORD_HOST_DEVICE bool GivesZeros(Masking masking, float total) {
+  return masking == Masking::kGuarded ? !(total > 0) : masking == Masking::kHiding && total == 0;
+}
 
 struct KeyRange {
   int64_t begin;

@@ -1,0 +1,396 @@
+// A strip of six queries goes from scores to weights to sums before the next begins, so its scores
+// never leave the first cache. Each stage takes all the strip's rows in turn, which gives the
+// processor other rows to work on while one waits for its maximum or its sum.
+#include "kernels/cpu/contraction/attention_loops.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/contraction/attention_loops.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// After foreach_target.h, which includes this file again for each target.
+#include "hwy/cache_control.h"
+#include "hwy/highway.h"
+#include "kernels/cpu/lanes-inl.h"
+#include "kernels/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensord::cpu::HWY_NAMESPACE {
+namespace {
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr int64_t kLanes = HWY_LANES(float);
+constexpr int64_t kPanel = 2 * kLanes;
+static_assert(kWidestKeyPanel % kPanel == 0);
+
+constexpr int64_t WholePanels(int64_t count) { return (count + kPanel - 1) / kPanel * kPanel; }
+
+// The keys times `scale`, as panels [depth, kPanel]. The last key fills up the last panel.
+void PackKeys(const KeyBlock& block, float scale) {
+  const hn::FixedTag<float, 4> d;
+  const auto factor = hn::Set(d, scale);
+  const int64_t depth = block.depth;
+  for (int64_t key = 0; key < WholePanels(block.count); key += 4) {
+    const float* from[4];
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) {
+      from[j] = block.keys + std::min(key + j, block.count - 1) * block.key_stride;
+    }
+    float* to = block.packed_keys + (key - key % kPanel) * depth + key % kPanel;
+    int64_t i = 0;
+    for (; i + 4 <= depth; i += 4, to += 4 * kPanel) {
+      const auto load = [&](int j) HWY_ATTR { return hn::Mul(hn::LoadU(d, from[j] + i), factor); };
+      const auto even_low = hn::InterleaveLower(d, load(0), load(2));
+      const auto even_high = hn::InterleaveUpper(d, load(0), load(2));
+      const auto odd_low = hn::InterleaveLower(d, load(1), load(3));
+      const auto odd_high = hn::InterleaveUpper(d, load(1), load(3));
+      hn::Store(hn::InterleaveLower(d, even_low, odd_low), d, to);
+      hn::Store(hn::InterleaveUpper(d, even_low, odd_low), d, to + kPanel);
+      hn::Store(hn::InterleaveLower(d, even_high, odd_high), d, to + 2 * kPanel);
+      hn::Store(hn::InterleaveUpper(d, even_high, odd_high), d, to + 3 * kPanel);
+    }
+    for (; i < depth; ++i, to += kPanel) {
+      for (int j = 0; j < 4; ++j) to[j] = from[j][i] * scale;
+    }
+  }
+}
+
+// As panels [count, kPanel], the last filled up with zeros.
+void PackValues(const KeyBlock& block) {
+  const Floats d;
+  const int64_t count = block.count;
+  const int64_t width = block.width;
+  for (int64_t key = 0; key < count; ++key) {
+    const float* from = block.values + key * block.value_stride;
+    float* to = block.packed_values + key * kPanel;
+    int64_t j = 0;
+    for (; j + kPanel <= width; j += kPanel, to += count * kPanel) {
+      hn::Store(hn::LoadU(d, from + j), d, to);
+      hn::Store(hn::LoadU(d, from + j + kLanes), d, to + kLanes);
+    }
+    if (j == width) continue;
+    std::fill_n(to, kPanel, 0.0F);
+    std::copy(from + j, from + width, to);
+  }
+}
+
+struct Panels {
+  const float* data;
+  int64_t stride;
+  int64_t columns;
+  int64_t depth;
+};
+
+// Rows of adjacent elements.
+struct Strip {
+  const float* x[kStripQueries];
+  float* out[kStripQueries];
+};
+
+// out = x y, or out += x y. Twelve sums, two vectors of y and one of x fit in sixteen registers.
+template <int kRows>
+HWY_NOINLINE void MultiplyRows(const Strip& strip, const Panels& y, bool accumulate) {
+  const Floats d;
+  const int64_t depth = y.depth;
+  const float* panel = y.data;
+  for (int64_t column = 0; column < y.columns; column += kPanel, panel += y.stride) {
+    Vector left[kRows];
+    Vector right[kRows];
+    const float* x[kRows];
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) {
+      x[r] = strip.x[r];
+      left[r] = accumulate ? hn::Load(d, strip.out[r] + column) : hn::Zero(d);
+      right[r] = accumulate ? hn::Load(d, strip.out[r] + column + kLanes) : hn::Zero(d);
+    }
+    const float* from = panel;
+    HWY_UNROLL(2)
+    for (int64_t i = 0; i < depth; ++i, from += kPanel) {
+      const Vector first = hn::Load(d, from);
+      const Vector second = hn::Load(d, from + kLanes);
+      HWY_UNROLL(6)
+      for (int r = 0; r < kRows; ++r) {
+        const Vector factor = hn::Set(d, x[r][i]);
+        left[r] = hn::MulAdd(factor, first, left[r]);
+        right[r] = hn::MulAdd(factor, second, right[r]);
+      }
+    }
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) {
+      float* to = strip.out[r] + column;
+      hn::Store(left[r], d, to);
+      hn::Store(right[r], d, to + kLanes);
+    }
+  }
+}
+
+// Fewer than four rows would wait on their own sums, so repeating the last one costs nothing.
+void Multiply(Strip& strip, int64_t rows, const Panels& y, bool accumulate) {
+  for (int64_t r = rows; r < kStripQueries; ++r) {
+    strip.x[r] = strip.x[rows - 1];
+    strip.out[r] = strip.out[rows - 1];
+  }
+  if (rows <= 4) return MultiplyRows<4>(strip, y, accumulate);
+  MultiplyRows<kStripQueries>(strip, y, accumulate);
+}
+
+// The scores of one query, from keys where they lie. It may write three more.
+void ScoreByDots(const KeyBlock& block, KeyRange range, const float* query, float scale,
+                 float* scores) {
+  const Floats d;
+  const int64_t depth = block.depth;
+  const int64_t whole = depth / kLanes * kLanes;
+  for (int64_t key = range.begin; key < range.end; key += 4) {
+    const float* from[4];
+    Vector sums[4];
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) {
+      from[j] = block.keys + std::min(key + j, range.end - 1) * block.key_stride;
+      sums[j] = hn::Zero(d);
+    }
+    for (int64_t i = 0; i < whole; i += kLanes) {
+      const Vector factor = hn::LoadU(d, query + i);
+      HWY_UNROLL(4)
+      for (int j = 0; j < 4; ++j) sums[j] = hn::MulAdd(factor, hn::LoadU(d, from[j] + i), sums[j]);
+    }
+    HWY_UNROLL(4)
+    for (int j = 0; j < 4; ++j) scores[key + j] = hn::ReduceSum(d, sums[j]) * scale;
+    for (int64_t i = whole; i < depth; ++i) {
+      for (int j = 0; j < 4; ++j) scores[key + j] += query[i] * from[j][i] * scale;
+    }
+  }
+}
+
+// Adds weighted values, where they lie, to as many sums from `column` on as make whole groups of
+// kVectors. Returns the column after those.
+template <int kVectors>
+int64_t AddValues(const KeyBlock& block, KeyRange range, const float* weights, int64_t column,
+                  float* to) {
+  const Floats d;
+  const int64_t stride = block.value_stride;
+  for (; column + kVectors * kLanes <= block.width; column += kVectors * kLanes) {
+    Vector sums[kVectors];
+    HWY_UNROLL(8)
+    for (int j = 0; j < kVectors; ++j) sums[j] = hn::Load(d, to + column + j * kLanes);
+    for (int64_t key = range.begin; key < range.end; ++key) {
+      const Vector weight = hn::Set(d, weights[key]);
+      const float* from = block.values + key * stride + column;
+      HWY_UNROLL(8)
+      for (int j = 0; j < kVectors; ++j) {
+        sums[j] = hn::MulAdd(weight, hn::LoadU(d, from + j * kLanes), sums[j]);
+      }
+    }
+    HWY_UNROLL(8)
+    for (int j = 0; j < kVectors; ++j) hn::Store(sums[j], d, to + column + j * kLanes);
+  }
+  return column;
+}
+
+void AddAllValues(const KeyBlock& block, KeyRange range, const float* weights, float* to) {
+  int64_t column = AddValues<8>(block, range, weights, 0, to);
+  column = AddValues<4>(block, range, weights, column, to);
+  column = AddValues<1>(block, range, weights, column, to);
+  for (; column < block.width; ++column) {
+    for (int64_t key = range.begin; key < range.end; ++key) {
+      to[column] += weights[key] * block.values[key * block.value_stride + column];
+    }
+  }
+}
+
+// Applies the cap and the masks to the scores in `range`, which begins at a whole panel.
+HWY_INLINE void Adjust(const Attention& op, const Query& query, KeyRange range, float* scores) {
+  const Floats d;
+  const int64_t whole = range.end / kLanes * kLanes;
+  for (int64_t j = range.begin; op.softcap > 0 && j < range.end; j += kLanes) {
+    const Vector capped = vmath::Tanh(d, hn::Load(d, scores + j));
+    hn::Store(hn::Mul(capped, hn::Set(d, op.softcap)), d, scores + j);
+  }
+  if (const uint8_t* kept = query.kept) {
+    const hn::Rebind<int32_t, Floats> words;
+    const float dropped = op.has_filter ? 0 : -INFINITY;
+    for (int64_t j = range.begin; j < whole; j += kLanes) {
+      const auto drops =
+          hn::RebindMask(d, hn::Eq(LoadAs<int32_t>(words, kept + j), hn::Zero(words)));
+      hn::Store(hn::IfThenElse(drops, hn::Set(d, dropped), hn::Load(d, scores + j)), d, scores + j);
+    }
+    for (int64_t j = whole; j < range.end; ++j) scores[j] = kept[j] != 0 ? scores[j] : dropped;
+  }
+  if (const float* bias = query.bias) {
+    // Nothing equals NaN.
+    const float hiding = op.masking == Masking::kHiding ? -INFINITY : NAN;
+    for (int64_t j = range.begin; j < whole; j += kLanes) {
+      const Vector added = hn::LoadU(d, bias + j);
+      const Vector sum = hn::Add(hn::Load(d, scores + j), added);
+      hn::Store(hn::IfThenElse(hn::Eq(added, hn::Set(d, hiding)), added, sum), d, scores + j);
+    }
+    for (int64_t j = whole; j < range.end; ++j) {
+      scores[j] = bias[j] == hiding ? hiding : scores[j] + bias[j];
+    }
+  }
+}
+
+HWY_INLINE Vector Weight(Vector score, Vector top) {
+  const Floats d;
+  const Vector x = hn::Sub(score, top);
+  const auto [biased, rest] = vmath::internal::Reduce(d, x);
+  // A weight this small adds nothing, and its products would be subnormal, which is slow.
+  return hn::IfThenZeroElse(
+      hn::Lt(x, hn::Set(d, -70.0F)),
+      hn::Mul(vmath::internal::SmallExp(d, rest), vmath::internal::PowerOfTwo(d, biased)));
+}
+
+HWY_NOINLINE void ScaleDown(Query& query, float top, int64_t width) {
+  const Floats d;
+  const float factor = std::exp(query.top - top);
+  query.total *= factor;
+  for (int64_t j = 0; j < width; j += kLanes) {
+    hn::Store(hn::Mul(hn::Load(d, query.sums + j), hn::Set(d, factor)), d, query.sums + j);
+  }
+}
+
+HWY_INLINE KeyRange Within(const KeyBlock& block, int64_t begin, int64_t end) {
+  return {std::clamp<int64_t>(begin - block.first, 0, block.count),
+          std::clamp<int64_t>(end - block.first, 0, block.count)};
+}
+
+// Turns the scores of a strip into weights.
+void Weigh(const Attention& op, const KeyBlock& block, KeyRange range, Query* queries,
+           int64_t rows) {
+  const Floats d;
+  const int64_t end = WholePanels(range.end);
+  for (int64_t r = 0; r < rows; ++r) {
+    float* scores = block.scores + r * kScoreStride;
+    Adjust(op, queries[r], range, scores);
+    const KeyRange seen = Within(block, queries[r].visible.begin, queries[r].visible.end);
+    for (int64_t j = range.begin; j < seen.begin; ++j) scores[j] = -INFINITY;
+    for (int64_t j = seen.end; j < end; j += kLanes) {
+      hn::StoreU(hn::Set(d, -INFINITY), d, scores + j);
+    }
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    const float* scores = block.scores + r * kScoreStride;
+    Query& query = queries[r];
+    // Whether a NaN wins here does not matter: its weight is NaN either way.
+    Vector most = hn::Set(d, query.top);
+    for (int64_t j = range.begin; j < end; j += kPanel) {
+      most = hn::Max(most, hn::Max(hn::Load(d, scores + j), hn::Load(d, scores + j + kLanes)));
+    }
+    const float top = hn::ReduceMax(d, most);
+    if (query.total != 0 && top != query.top) ScaleDown(query, top, block.width);
+    query.top = top;
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    float* scores = block.scores + r * kScoreStride;
+    const Vector top = hn::Set(d, queries[r].top == -INFINITY ? 0 : queries[r].top);
+    Vector total = hn::Zero(d);
+    for (int64_t j = range.begin; j < end; j += kPanel) {
+      const Vector first = Weight(hn::Load(d, scores + j), top);
+      const Vector second = Weight(hn::Load(d, scores + j + kLanes), top);
+      hn::Store(first, d, scores + j);
+      hn::Store(second, d, scores + j + kLanes);
+      total = hn::Add(total, hn::Add(first, second));
+    }
+    queries[r].total += hn::ReduceSum(d, total);
+  }
+}
+
+void AttendStrip(const Attention& op, const KeyBlock& block, float scale, Query* queries,
+                 int64_t rows) {
+  KeyRange range = Within(block, queries[0].visible.begin, queries[rows - 1].visible.end);
+  if (range.begin >= range.end) return;
+  range.begin -= range.begin % kPanel;
+  const auto scores = [&](int64_t r) { return block.scores + r * kScoreStride; };
+  if (block.packed_keys == nullptr) {
+    for (int64_t r = 0; r < rows; ++r) {
+      ScoreByDots(block, range, queries[r].elements, scale, scores(r));
+    }
+    Weigh(op, block, range, queries, rows);
+    for (int64_t r = 0; r < rows; ++r) AddAllValues(block, range, scores(r), queries[r].sums);
+    return;
+  }
+  const int64_t keys = range.end - range.begin;
+  Strip strip;
+  for (int64_t r = 0; r < rows; ++r) {
+    strip.x[r] = queries[r].elements;
+    strip.out[r] = scores(r) + range.begin;
+  }
+  Multiply(strip, rows,
+           {block.packed_keys + range.begin * block.depth, block.depth * kPanel, keys, block.depth},
+           /*accumulate=*/false);
+  Weigh(op, block, range, queries, rows);
+  for (int64_t r = 0; r < rows; ++r) {
+    strip.x[r] = scores(r) + range.begin;
+    strip.out[r] = queries[r].sums;
+  }
+  Multiply(strip, rows,
+           {block.packed_values + range.begin * kPanel, block.count * kPanel, block.width, keys},
+           /*accumulate=*/true);
+}
+
+void Attend(const Attention& op, const KeyBlock& block, Query* queries, int64_t count) {
+  constexpr int64_t kLineFloats = 16;
+  const float scale = op.softcap > 0 ? op.scale / op.softcap : op.scale;
+  if (block.packed_keys != nullptr) {
+    PackKeys(block, scale);
+    PackValues(block);
+  }
+  for (int64_t first = 0, rows = 0; first < count; first += rows) {
+    rows = count - first == 8 ? 4 : std::min(kStripQueries, count - first);
+    // The rows of one head lie too far apart for the processor to see the next ones coming.
+    for (int64_t r = first + rows; r < std::min(count, first + rows + kStripQueries); ++r) {
+      for (int64_t i = 0; i < block.depth; i += kLineFloats) hwy::Prefetch(queries[r].elements + i);
+    }
+    AttendStrip(op, block, scale, queries + first, rows);
+  }
+}
+
+void Start(Query* queries, int64_t count, int64_t width) {
+  const Floats d;
+  for (int64_t r = 0; r < count; ++r) {
+    queries[r].top = -INFINITY;
+    queries[r].total = 0;
+    float* sums = queries[r].sums;
+    for (int64_t j = 0; j < width; j += kPanel) {
+      hn::Store(hn::Zero(d), d, sums + j);
+      hn::Store(hn::Zero(d), d, sums + j + kLanes);
+    }
+  }
+}
+
+void Finish(Masking masking, const Query* queries, int64_t count, int64_t width) {
+  const Floats d;
+  for (int64_t r = 0; r < count; ++r) {
+    const float* sums = queries[r].sums;
+    float* to = queries[r].result;
+    if (GivesZeros(masking, queries[r].total)) {
+      std::fill_n(to, width, 0.0F);
+      continue;
+    }
+    const float share = 1 / queries[r].total;
+    int64_t j = 0;
+    for (; j + kLanes <= width; j += kLanes) {
+      hn::StoreU(hn::Mul(hn::Load(d, sums + j), hn::Set(d, share)), d, to + j);
+    }
+    for (; j < width; ++j) to[j] = sums[j] * share;
+  }
+}
+
+const AttentionLoops* AttentionTable() {
+  static constexpr AttentionLoops kLoops = {Start, Attend, Finish};
+  return &kLoops;
+}
+
+}  // namespace
+}  // namespace tensord::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensord::cpu {
+
+HWY_EXPORT(AttentionTable);
+const AttentionLoops& BestAttentionLoops() { return *HWY_DYNAMIC_DISPATCH(AttentionTable)(); }
+
+}  // namespace tensord::cpu
+#endif
