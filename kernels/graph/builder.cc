@@ -178,7 +178,8 @@ absl::StatusOr<Binding> Builder::Finish(Views outputs, absl::Span<const bool> ke
   binding_.outputs = std::move(outputs);
   DropDeadSteps(binding_);
   if (options_.optimize) {
-    for (const auto pass : {FuseGatherReduce, FuseEpilogues, FuseMaps}) {
+    for (const auto pass :
+         {FuseGatherReduce, FuseGelu, FuseNormalization, FuseAttention, FuseEpilogues, FuseMaps}) {
       pass(binding_);
       DropDeadSteps(binding_);
     }

@@ -27,6 +27,10 @@ void DropDeadSteps(Binding& binding);
 
 // A gather of rows and the reduction after it become one step.
 void FuseGatherReduce(Binding& binding);
+// GELU, layer and RMS normalisation, and attention, spelt out in steps, become one step each.
+void FuseGelu(Binding& binding);
+void FuseNormalization(Binding& binding);
+void FuseAttention(Binding& binding);
 // A bias and an activation move into the matmul or convolution before them.
 void FuseEpilogues(Binding& binding);
 // Element-wise steps merge into few.
