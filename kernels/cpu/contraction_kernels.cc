@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "kernels/cpu/channels_last/kernels.h"
 #include "kernels/cpu/contraction/blocks.h"
 #include "kernels/cpu/contraction/packed_product.h"
 #include "kernels/cpu/kernels.h"
@@ -85,6 +86,7 @@ void AddContractionKernels(KernelSet& kernels) {
   AddMatrixProductKernels(kernels);
   AddPackedProductKernels(kernels);
   AddConvolutionKernel(kernels);
+  AddChannelsLastKernels(kernels);
   AddAttentionKernel(kernels);
   kernels.Add<Determinant, RunDeterminant, DeterminantScratch>({DType::kFloat64});
 }

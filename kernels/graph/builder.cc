@@ -178,8 +178,8 @@ absl::StatusOr<Binding> Builder::Finish(Views outputs, absl::Span<const bool> ke
   binding_.outputs = std::move(outputs);
   DropDeadSteps(binding_);
   if (options_.optimize) {
-    for (const auto pass :
-         {FuseGatherReduce, FuseGelu, FuseNormalization, FuseAttention, FuseEpilogues, FuseMaps}) {
+    for (const auto pass : {FuseGatherReduce, FuseGelu, FuseNormalization, FuseAttention,
+                            FuseEpilogues, FuseResiduals, FuseMaps}) {
       pass(binding_);
       DropDeadSteps(binding_);
     }

@@ -1,21 +1,21 @@
 // Convolutions over any number of spatial axes.
+#include "kernels/ops/convolution.h"
+
 #include <algorithm>
 
 #include "kernels/graph/lower/matmul.h"
 #include "kernels/graph/registry.h"
 #include "kernels/ops/ops.h"
 #include "kernels/ops/quantized_sums.h"
-#include "kernels/ops/windows.h"
 
 namespace tensord {
 namespace {
 
 Dims Spatial(const View& x) { return Dims(x.shape).subspan(2); }
 
-// Checks x, w, group and the bias, if the operator `has_bias`, against each other.
-absl::Status CheckChannels(const Args& args, bool transposed, bool has_bias) {
+// Checks x, the shape of w, group and the bias, if the operator `has_bias`, against each other.
+absl::Status CheckChannels(const Args& args, Dims w, bool transposed, bool has_bias) {
   const View& x = args.Input("x");
-  const View& w = args.Input("w");
   const int64_t groups = args.Int("group");
   if (x.rank() < 3) {
     return Invalid("x has shape ", FormatDims(x.shape),
@@ -25,14 +25,14 @@ absl::Status CheckChannels(const Args& args, bool transposed, bool has_bias) {
     return Invalid("group is ", groups, ", but must be positive and divide x's ", x.shape[1],
                    " channels");
   }
-  int64_t filters = w.rank() == x.rank() ? w.shape[0] : 0;
-  const bool fits = w.rank() == x.rank() &&
-                    (transposed ? w.shape[0] == x.shape[1] &&
-                                      !__builtin_mul_overflow(w.shape[1], groups, &filters)
-                                : w.shape[1] == x.shape[1] / groups && filters % groups == 0);
+  int64_t filters = w.size() == x.shape.size() ? w[0] : 0;
+  const bool fits =
+      w.size() == x.shape.size() &&
+      (transposed ? w[0] == x.shape[1] && !__builtin_mul_overflow(w[1], groups, &filters)
+                  : w[1] == x.shape[1] / groups && filters % groups == 0);
   if (!fits) {
-    return Invalid("w has shape ", FormatDims(w.shape), ", but for x of shape ",
-                   FormatDims(x.shape), " and group ", groups, " it must be ",
+    return Invalid("w has shape ", FormatDims(w), ", but for x of shape ", FormatDims(x.shape),
+                   " and group ", groups, " it must be ",
                    transposed ? absl::StrCat("[", x.shape[1], ", filters / group")
                               : absl::StrCat("[a multiple of group, ", x.shape[1] / groups),
                    ", a size for each spatial axis]");
@@ -49,10 +49,9 @@ std::optional<View> BiasOf(const Args& args) {
 }
 
 absl::StatusOr<Views> LowerConv(Builder& b, const Args& args) {
-  TD_RETURN_IF_ERROR(CheckChannels(args, /*transposed=*/false, /*has_bias=*/true));
   const View& x = args.Input("x");
   const View& w = args.Input("w");
-  TD_ASSIGN_OR_RETURN(const Window window, ReadWindow(args, Spatial(x), Spatial(w)));
+  TD_ASSIGN_OR_RETURN(const Window window, ReadConvWindow(args, w.shape));
   return Views{Convolve(b, x, w, window, args.Int("group"), BiasOf(args))};
 }
 
@@ -124,7 +123,8 @@ absl::StatusOr<Window> ReadTransposedWindow(const Args& args, Dims spatial, Dims
 }
 
 absl::StatusOr<Views> LowerConvTranspose(Builder& b, const Args& args) {
-  TD_RETURN_IF_ERROR(CheckChannels(args, /*transposed=*/true, /*has_bias=*/true));
+  TD_RETURN_IF_ERROR(
+      CheckChannels(args, args.Input("w").shape, /*transposed=*/true, /*has_bias=*/true));
   const View& x = args.Input("x");
   const View& w = args.Input("w");
   TD_ASSIGN_OR_RETURN(const Window window, ReadTransposedWindow(args, Spatial(x), Spatial(w)));
@@ -146,7 +146,7 @@ absl::StatusOr<View> PerFilter(Builder& b, const Args& args, std::string_view na
 
 // Zero points come off first, so that the padding stands for a real zero.
 absl::StatusOr<View> IntegerConvolution(Builder& b, const Args& args, bool has_bias) {
-  TD_RETURN_IF_ERROR(CheckChannels(args, /*transposed=*/false, has_bias));
+  TD_RETURN_IF_ERROR(CheckChannels(args, args.Input("w").shape, /*transposed=*/false, has_bias));
   View x = Cast(b, args.Input("x"), DType::kInt32);
   View w = Cast(b, args.Input("w"), DType::kInt32);
   TD_ASSIGN_OR_RETURN(const Window window,
@@ -183,23 +183,32 @@ Schema& WithGroupsAndWindow(Schema& schema) {
       "Channels and filters form this many groups, and a filter reads only its own.");
 }
 
+constexpr std::string_view kImage = "[batch, channels, spatial...].";
+constexpr std::string_view kWeights = "[filters, channels / group, kernel...].";
+
 }  // namespace
 
+Schema& WithConvParameters(Schema& schema) {
+  return WithGroupsAndWindow(schema.Input("x", kFloatTypes, kImage)
+                                 .InputLike("w", "x", kWeights)
+                                 .InputLike("b", "x", "[filters], added to the results.")
+                                 .Optional());
+}
+
+absl::StatusOr<Window> ReadConvWindow(const Args& args, Dims w) {
+  TD_RETURN_IF_ERROR(CheckChannels(args, w, /*transposed=*/false, /*has_bias=*/true));
+  return ReadWindow(args, Spatial(args.Input("x")), w.subspan(2));
+}
+
 void AddConvolutionOps(Registry& ops) {
-  constexpr std::string_view kImage = "[batch, channels, spatial...].";
-  constexpr std::string_view kWeights = "[filters, channels / group, kernel...].";
   constexpr std::string_view kSingle = "One number.";
   constexpr std::string_view kPerFilter = "One number, or one for each filter.";
 
-  WithGroupsAndWindow(
+  WithConvParameters(
       ops.Add("conv",
               "Slides each filter over x, without flipping it, and gives [batch, filters, "
               "spatial...]. The padding is zeros. Half floats add up in float32.",
-              LowerConv)
-          .Input("x", kFloatTypes, kImage)
-          .InputLike("w", "x", kWeights)
-          .InputLike("b", "x", "[filters], added to the results.")
-          .Optional())
+              LowerConv))
       .Example(R"({"inputs": [{"dtype": "float32", "values": [[[1, 2, 3, 4]]]},
                               {"dtype": "float32", "values": [[[1, -1]]]}],
                    "attrs": {"pads": [1, 0]}})");

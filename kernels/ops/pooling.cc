@@ -4,9 +4,11 @@
 #include <limits>
 
 #include "kernels/graph/lower/check.h"
+#include "kernels/graph/lower/layout.h"
 #include "kernels/graph/lower/map.h"
 #include "kernels/graph/lower/movement.h"
 #include "kernels/graph/lower/reduce.h"
+#include "kernels/graph/primitives/channels_last.h"
 #include "kernels/ops/checks.h"
 #include "kernels/ops/ops.h"
 #include "kernels/ops/spatial.h"
@@ -14,15 +16,6 @@
 
 namespace tensord {
 namespace {
-
-Slide SlideOf(const Window& window, int axis, int64_t size) {
-  return {.size = size,
-          .count = window.output[axis],
-          .kernel = window.kernel[axis],
-          .stride = window.strides[axis],
-          .dilation = window.dilations[axis],
-          .before = window.pads_before[axis]};
-}
 
 Slide StillAxis(int64_t size) { return {.size = size, .count = size}; }
 
@@ -53,6 +46,19 @@ double OfNothing(Pooling pooling) {
   return pooling == Pooling::kMean ? std::numeric_limits<double>::quiet_NaN() : 0;
 }
 
+View PoolChannelsLast(Builder& b, Pooling pooling, const View& x, const Window& window) {
+  const PoolWindows op = {.pooling = pooling,
+                          .planes = x.shape[0],
+                          .rows = SlideOf(window, 0, x.shape[2]),
+                          .columns = SlideOf(window, 1, x.shape[3])};
+  const View y = b.NewValue(x.dtype, {op.planes, op.rows.count, op.columns.count, x.shape[1]});
+  b.Emit({.primitive = PoolChannels{op},
+          .inputs = {Dense(b, ToChannelsLast(x))},
+          .outputs = {y},
+          .work_bytes = std::min(SaturatingMul(y.size(), op.cost()), size_t{1} << 50)});
+  return FromChannelsLast(y);
+}
+
 // Pools float32 or float64, the last axes first, so that the first maximum is the first in
 // row-major order. Sets `*indices`, unless that is null.
 View PoolAxes(Builder& b, Pooling pooling, View x, const Window& window, View* indices = nullptr) {
@@ -64,6 +70,10 @@ View PoolAxes(Builder& b, Pooling pooling, View x, const Window& window, View* i
   if (indices == nullptr && IsWholePlane(x, window)) {
     if (pooling == Pooling::kMax) return ReducePlanes(b, FoldOp::kMax, x);
     return ReducePlanes(b, pooling == Pooling::kSum ? FoldOp::kSum : FoldOp::kMean, x);
+  }
+  if (indices == nullptr && x.dtype == DType::kFloat32 && KeepsChannelsLast(b, x) &&
+      Product(window.kernel, 0, 2) <= PoolChannels::kMostTaps) {
+    return PoolChannelsLast(b, pooling, x, window);
   }
   const int last = x.rank() - 1;
   for (int axis = last; axis >= 2 && b.ok(); --axis) {

@@ -114,4 +114,13 @@ absl::StatusOr<Window> ReadWindow(const Args& args, Dims spatial, Dims kernel, b
   return window;
 }
 
+Slide SlideOf(const Window& window, int axis, int64_t size) {
+  return {.size = size,
+          .count = window.output[axis],
+          .kernel = window.kernel[axis],
+          .stride = window.strides[axis],
+          .dilation = window.dilations[axis],
+          .before = window.pads_before[axis]};
+}
+
 }  // namespace tensord

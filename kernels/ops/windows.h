@@ -3,6 +3,7 @@
 #define TENSORD_KERNELS_OPS_WINDOWS_H_
 
 #include "kernels/graph/args.h"
+#include "kernels/graph/primitives/pooling.h"
 #include "kernels/graph/window.h"
 
 namespace tensord {
@@ -15,6 +16,9 @@ Schema& WithWindow(Schema& schema);
 // a window's position needs can overflow.
 absl::StatusOr<Window> ReadWindow(const Args& args, Dims spatial, Dims kernel,
                                   bool ceil_mode = false);
+
+// One spatial axis of a window, over an input of `size`.
+Slide SlideOf(const Window& window, int axis, int64_t size);
 
 }  // namespace tensord
 

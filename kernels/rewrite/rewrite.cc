@@ -12,7 +12,9 @@ absl::Status Rewrite(const Editable& program, const Registry& registry,
     return absl::OkStatus();
   }
   Editor editor(program, registry, options);
+  FoldBatchNorms(editor);
   if (options.host_only) {
+    PackConvolutions(editor);
     PackProducts(editor);
   } else {
     RoundProducts(editor);

@@ -283,7 +283,8 @@ void MultiplyFloatPanels(const PanelProduct& p) {
                         .relu = is_last && p.epilogue == Epilogue::kRelu};
     // The thread's next block is likely to be the neighbour.
     const int64_t beyond = (p.n + kPanelColumns - 1) / kPanelColumns * panel_stride;
-    MultiplyBlock(tiles, first, p.m, p.n, p.y + (is_last ? beyond : (i + depth) * tiles.row_bytes));
+    const std::byte* next = p.next != nullptr ? p.next : p.y + beyond;
+    MultiplyBlock(tiles, first, p.m, p.n, is_last ? next : p.y + (i + depth) * tiles.row_bytes);
   }
   if (p.epilogue == Epilogue::kNone || p.epilogue == Epilogue::kRelu) return;
   BestBlockLoops().finish({p.out, p.out_stride, p.m, p.n}, 1, {}, p.epilogue);

@@ -27,6 +27,8 @@ struct PanelProduct {
   const float* addend = nullptr;  // [m, n]. May be `out` itself.
   int64_t addend_stride = 0;
   Epilogue epilogue = Epilogue::kNone;
+  // The panel that the thread will read next, to be fetched ahead; null for the one after the last.
+  const std::byte* next = nullptr;
 };
 
 // Blocks for the caches itself, best with up to about 200 rows. Cannot be stopped.

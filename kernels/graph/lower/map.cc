@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/graph/lower/layout.h"
 #include "kernels/graph/lower/map_step.h"
 #include "kernels/graph/lower/views.h"
 #include "kernels/graph/primitives/copy.h"
@@ -13,9 +14,15 @@ namespace {
 
 // The inputs have that shape already.
 View EmitMap(Builder& b, Map map, Views inputs, Dims shape) {
+  const auto keeps = [&](const View& x) { return KeepsChannelsLast(b, x); };
+  const bool channels_last = b.ok() && std::ranges::any_of(inputs, keeps);
+  if (channels_last) {
+    for (View& x : inputs) x = ToChannelsLast(x);
+    shape = inputs[0].shape;
+  }
   View y = b.NewValue(map.code.back().dtype, shape);
   if (b.ok()) b.Emit(MapStep(std::move(map), std::move(inputs), y));
-  return y;
+  return channels_last ? FromChannelsLast(y) : y;
 }
 
 // As the bytes that could be moved in that time.

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <optional>
 
-#include "kernels/graph/lower/views.h"
+#include "kernels/graph/lower/layout.h"
 #include "kernels/graph/primitives/movement.h"
 #include "kernels/tensor/error.h"
 
@@ -68,11 +68,8 @@ std::optional<int64_t> KnownIndex(Builder& b, const View& indices, int64_t size)
   return FromStart(index, size);
 }
 
-}  // namespace
-
-View Assemble(Builder& b, Dims shape, absl::Span<const Placed> parts) {
-  const DType dtype = parts[0].view.dtype;
-  if (!HasWork(b, parts[0].view, shape)) return b.NewValue(dtype, shape);
+// Assemble in row-major order, for a shape that is not empty.
+View JoinParts(Builder& b, Dims shape, absl::Span<const Placed> parts) {
   const Shape strides = DenseStrides(shape);
   Join op;
   Views inputs;
@@ -88,7 +85,23 @@ View Assemble(Builder& b, Dims shape, absl::Span<const Placed> parts) {
     inputs.push_back(part.view);
   }
   if (inputs.size() == 1 && op.boxes[0].flipped == 0) return inputs[0];
-  return b.Emit(std::move(op), std::move(inputs), dtype, shape);
+  return b.Emit(std::move(op), std::move(inputs), parts[0].view.dtype, shape);
+}
+
+}  // namespace
+
+View Assemble(Builder& b, Dims shape, absl::Span<const Placed> parts) {
+  if (!HasWork(b, parts[0].view, shape)) return b.NewValue(parts[0].view.dtype, shape);
+  const auto keeps = [&](const Placed& part) { return KeepsChannelsLast(b, part.view); };
+  if (std::ranges::none_of(parts, keeps) || std::ranges::any_of(parts, &Placed::flipped)) {
+    return JoinParts(b, shape, parts);
+  }
+  const auto moved = [](Dims axes) { return Shape{axes[0], axes[2], axes[3], axes[1]}; };
+  std::vector<Placed> turned;
+  turned.reserve(parts.size());
+  for (const Placed& part : parts)
+    turned.push_back({ToChannelsLast(part.view), moved(part.corner)});
+  return FromChannelsLast(JoinParts(b, moved(shape), turned));
 }
 
 View Concat(Builder& b, const Views& parts, int axis) {

@@ -33,6 +33,8 @@ void FuseNormalization(Binding& binding);
 void FuseAttention(Binding& binding);
 // A bias and an activation move into the matmul or convolution before them.
 void FuseEpilogues(Binding& binding);
+// A residual and a ReLU move into the packed convolution before them.
+void FuseResiduals(Binding& binding);
 // Element-wise steps merge into few.
 void FuseMaps(Binding& binding);
 

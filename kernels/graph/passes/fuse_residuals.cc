@@ -1,0 +1,65 @@
+#include <algorithm>
+#include <optional>
+
+#include "kernels/graph/passes/passes.h"
+#include "kernels/graph/primitives/channels_last.h"
+#include "kernels/graph/primitives/map.h"
+
+namespace tensord {
+namespace {
+
+// Whether the step is `op` of its inputs, in order, and nothing else.
+bool IsOnly(const Step& step, MapOp op) {
+  const Map* map = step.primitive.As<Map>();
+  if (map == nullptr || std::ssize(step.inputs) != Arity(op)) return false;
+  Map plain;
+  for (int i = 0; i < Arity(op); ++i) plain.Add(MapInstruction::Input(DType::kFloat32, i));
+  plain.Add(MapInstruction::Apply(op, DType::kFloat32, 0, Arity(op) - 1));
+  return map->code == plain.code;
+}
+
+// The convolution, followed by the Map step that reads all of its result as input `i`.
+std::optional<Step> Extended(const Step& convolution, const Step& map, size_t i) {
+  PackedConvolution op = *convolution.primitive.As<PackedConvolution>();
+  if (op.relu) return std::nullopt;
+  Step step = convolution;
+  View& out = step.outputs[0];
+  if (IsOnly(map, MapOp::kRelu)) {
+    op.relu = true;
+  } else if (IsOnly(map, MapOp::kAdd) && !op.has_addend && map.inputs[1 - i].dense()) {
+    op.has_addend = true;
+    if (!op.by_winograd()) step.overwritable = 1U << step.inputs.size();
+    View& addend = step.inputs.emplace_back(map.inputs[1 - i]);
+    addend.shape = out.shape;
+    addend.strides = out.strides;
+  } else {
+    return std::nullopt;
+  }
+  step.primitive = op;
+  out.slot = map.outputs[0].slot;
+  out.offset = map.outputs[0].offset;
+  return step;
+}
+
+}  // namespace
+
+// The merged step takes the place of the Map, where the addend is ready.
+void FuseResiduals(Binding& binding) {
+  const auto convolves = [](const Step& step) { return step.primitive.Is<PackedConvolution>(); };
+  if (std::ranges::none_of(binding.steps, convolves)) return;
+  const Dataflow flow(binding);
+  for (Step& map : binding.steps) {
+    for (size_t i = 0; map.primitive.Is<Map>() && i < map.inputs.size(); ++i) {
+      const View& x = map.inputs[i];
+      if (flow.producer[x.slot] < 0 || flow.uses[x.slot] != 1) continue;
+      const Step& step = binding.steps[flow.producer[x.slot]];
+      if (!convolves(step) || !x.dense() || x.size() != step.outputs[0].size()) continue;
+      if (std::optional<Step> merged = Extended(step, map, i)) {
+        NoteFusion(*merged, map);
+        map = *std::move(merged);
+      }
+    }
+  }
+}
+
+}  // namespace tensord
