@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "formats/onnx/adapt.h"
+#include "formats/onnx/contrib/contrib.h"
 #include "formats/onnx/file.h"
 #include "formats/onnx/idioms.h"
 #include "formats/onnx/values.h"
@@ -196,6 +197,12 @@ class Importer {
       TD_RETURN_IF_ERROR(AddAttribute(draft_.Keep(attribute.name()), value, node));
       TD_RETURN_IF_ERROR(draft_.Settle());
     }
+    const size_t first = nodes.size();
+    if (IsContrib(message.domain(), message.op())) {
+      TD_RETURN_IF_ERROR(ExpandContrib(std::move(node), draft_, nodes));
+      for (size_t i = first; i < nodes.size(); ++i) Conform(nodes[i]);
+      return absl::OkStatus();
+    }
     if (!standard) {
       draft_.Lacks(Lack::kOperator, Shown(message.domain()) + "." + Shown(message.op()));
       return absl::OkStatus();
@@ -206,7 +213,6 @@ class Importer {
     while (node.outputs.back().empty() && node.op != "Split" && node.graphs.empty()) {
       node.outputs.pop_back();
     }
-    const size_t first = nodes.size();
     TD_RETURN_IF_ERROR(Adapt(std::move(node), frame.opset, draft_, nodes));
     for (size_t i = first; i < nodes.size(); ++i) Conform(nodes[i]);
     return absl::OkStatus();
@@ -290,6 +296,7 @@ class Importer {
     std::ranges::sort(node.attrs, {}, [](const auto& attr) { return attr.first; });
     std::ranges::sort(node.tensors);
     std::ranges::sort(node.graphs, {}, &Body::parameter);
+    if (node.schema != nullptr) return;
     auto [known, is_new] = schemas_.try_emplace(node.op, nullptr);
     if (is_new) known->second = registry_.Find(node.op).value_or(nullptr);
     const Schema* schema = known->second;
