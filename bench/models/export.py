@@ -14,6 +14,11 @@ from typing import Any
 
 from huggingface_hub import hf_hub_download
 
+# The repository and file of those that come as ONNX, and so need no PyTorch.
+PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+}
 OPSET = 17
 # By name: an example, and the names of its free axes.
 Inputs = Mapping[str, tuple[Any, dict[int, str]]]
@@ -120,8 +125,7 @@ def distilgpt2(path: Path) -> None:
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
-    "minilm": partial(fetch, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "minilm_int8": partial(fetch, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    **{name: partial(fetch, *source) for name, source in PUBLISHED.items()},
     "resnet18": partial(resnet, "microsoft/resnet-18", fold=False),
     "distilgpt2": distilgpt2,
     "resnet50": partial(resnet, "microsoft/resnet-50", fold=True),

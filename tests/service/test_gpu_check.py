@@ -1,5 +1,6 @@
 """scripts/gpu-check, on emulated GPUs."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,8 @@ SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "gpu-check"
 def gpu_check(prefix, tmp_path):
     report = tmp_path / "report.md"
     command = [SCRIPT, "--emulated", "--prefix", prefix, "--report", report]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400, check=False)
+    env = {**os.environ, "EXPORTED_MODELS": ""}
+    done = subprocess.run(command, capture_output=True, timeout=400, check=False, env=env)
     return done.returncode, report.read_text()
 
 
@@ -17,12 +19,20 @@ def test_every_step_runs_and_is_reported(bin_dir, tmp_path):
     status, report = gpu_check(bin_dir.parent, tmp_path)
     assert status == 0, report
     assert report.startswith("# GPU check: passed")
-    for step in ("kernel cases", "device checks and transfers", "load through gRPC"):
+    for step in (
+        "kernel cases",
+        "device checks and transfers",
+        "load through gRPC",
+        "small models",
+    ):
         assert f"| {step} | passed |" in report
     assert "| compute-sanitizer memcheck | skipped: it needs a real GPU |" in report
     for library in ("NVRTC", "cuBLASLt", "cuDNN"):
         assert f"| {library} | skipped: cuda:0 " in report
         assert f"{library} cannot be used: it is not emulated" in report
+    assert "| real models | skipped: no --models folder was given |" in report
+    for model in ("encoder", "encoder_int8", "cross_encoder", "resnet", "gpt", "ranker"):
+        assert f"| {model} | (" in report
     assert "none wrong" in report
     assert "Emulated GPUs" in report
 

@@ -95,12 +95,6 @@ Name Rotate(Expansion& e, Name x, Name positions, int64_t interleaved, Name head
 
 Name AsInt64(Expansion& e, Name x) { return e.Add("cast", {x}, {{"to", Word("int64")}}); }
 
-// One number is the position of the first token.
-Name PositionsFrom(Expansion& e, Name ids, Name length) {
-  const Name is_offset = e.Add("equal", {e.Add("size", {ids}), e.Constant(1)});
-  return e.Plus(AsInt64(e, ids), e.Add("mul", {e.Positions(length), AsInt64(e, is_offset)}));
-}
-
 void RotaryEmbedding(Expansion& e) {
   e.Only("is_packed_batching", 0);
   e.Only("scale", 1);
@@ -114,7 +108,10 @@ void RotaryEmbedding(Expansion& e) {
     const Name of_one = e.Add("mul", {e.Add("mul", {e.SizeOf(x, 0), length}), TurnedSize(e)});
     heads = e.Add("div", {e.Add("size", {x}), e.Add("max", {of_one, e.Constant(1)})});
   }
-  const Name positions = PositionsFrom(e, e.In("position_ids"), length);
+  // A single number is the position of the first token.
+  const Name ids = e.In("position_ids");
+  const Name is_offset = AsInt64(e, e.Add("equal", {e.Add("size", {ids}), e.Constant(1)}));
+  const Name positions = e.Plus(ids, e.Add("mul", {e.Positions(length), is_offset}));
   e.Give("output", Rotate(e, x, positions, e.Integer("interleaved", 0), heads, e.Constant(turned)));
 }
 
@@ -172,8 +169,13 @@ void GroupQueryAttention(Expansion& e) {
   if (e.Integer("do_rotary", 0) == 1) {
     if (cos.empty() || sin.empty()) return e.Fail("do_rotary needs cos_cache and sin_cache");
     const Name column = e.Add("unsqueeze", {starts}, {{"axes", Wholes({1})}});
-    const Name positions =
-        ids.empty() ? e.Plus(column, e.Positions(length)) : PositionsFrom(e, ids, length);
+    Name positions = e.Plus(column, e.Positions(length));
+    if (!ids.empty()) {
+      // A first prompt counts on from the first of them.
+      const Name flat = e.Add("reshape", {ids}, {{"shape", Wholes({-1})}});
+      const Name counted = e.Plus(e.Add("gather", {flat, e.Constant(0)}), e.Positions(length));
+      positions = e.Add("where", {is_first, counted, ids});
+    }
     qkv[0] = Rotate(e, qkv[0], positions, interleaved, e.Constant(heads), TurnedSize(e));
     qkv[1] = Rotate(e, qkv[1], positions, interleaved, e.Constant(kv_heads), TurnedSize(e));
   }
