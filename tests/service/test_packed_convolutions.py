@@ -144,6 +144,22 @@ BETWEEN = {
     "lp_pool": [node("LpPool", ["a"], ["m"], **WINDOW)],
     "hard_swish": [node("HardSwish", ["a"], ["m"])],
     "leaky_relu": [node("LeakyRelu", ["a"], ["m"])],
+    "gelu_in_steps": [
+        node("Div", ["a", "root_two"], ["d"]),
+        node("Erf", ["d"], ["e"]),
+        node("Add", ["e", "one"], ["s"]),
+        node("Mul", ["a", "s"], ["t"]),
+        node("Mul", ["t", "one_half"], ["m"]),
+    ],
+    "norm_over_channels": [
+        node("ReduceMean", ["a", "axes"], ["u"]),
+        node("Sub", ["a", "u"], ["d"]),
+        node("Mul", ["d", "d"], ["q"]),
+        node("ReduceMean", ["q", "axes"], ["v"]),
+        node("Add", ["v", "one"], ["e"]),
+        node("Sqrt", ["e"], ["s"]),
+        node("Div", ["d", "s"], ["m"]),
+    ],
     "late_batch_norm": [node("Relu", ["a"], ["r"]), batch_norm("r", "m")],
     "squeeze_and_excite": [
         node("GlobalAveragePool", ["a"], ["g"]),
@@ -165,6 +181,10 @@ def test_channels_stay_last_between_convolutions(client, rng, name):
     constants = statistics(rng, 42) | {
         "w": weights(rng, 42, 42, 1, 1),
         "half": weights(rng, 21, 42, 1, 1),
+        "root_two": np.array(np.sqrt(2), np.float32),
+        "one": np.array(1, np.float32),
+        "one_half": np.array(0.5, np.float32),
+        "axes": np.int64([1]),
         "margins": np.int64([0, 0, 1, 2, 0, 0, 3, 0]),
     }
     constants = {k: v for k, v in constants.items() if any(k in each.input for each in nodes)}
