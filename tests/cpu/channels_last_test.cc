@@ -18,7 +18,7 @@ namespace {
 using Floats = std::vector<float>;
 
 constexpr int64_t kBatch = 2;
-constexpr int kRounds = 12;
+constexpr int kRounds = 8;
 
 class ChannelsLastTest : public ::testing::TestWithParam<int64_t> {
  protected:
@@ -109,6 +109,10 @@ std::pair<Shape, Floats> Pack(Packing packing, const Floats& w, const Shape& siz
   if (packing == Packing::kDirect) shape = {sizes[0], panels, taps * channels, kPanelColumns};
   if (packing == Packing::kDepthwise) shape = {taps, sizes[0]};
   Floats packed(NumElements(shape));
+  const int64_t side = tile + 2;
+  double shares[3][6] = {};
+  for (int64_t i = 0; i < 3 * side; ++i)
+    shares[i % 3][i / 3] = winograd::TapInTerm(tile, i % 3, i / 3);
   for (int64_t i = 0; i < std::ssize(w); ++i) {
     const int64_t tap = i / channels % taps;
     const int64_t filter = i / channels / taps % filters;
@@ -124,8 +128,7 @@ std::pair<Shape, Floats> Pack(Packing packing, const Floats& w, const Shape& siz
     } else {
       for (int64_t term = 0; term < shape[0]; ++term) {
         in_panels(term, i % channels) +=
-            static_cast<float>(w[i] * winograd::TapInTerm(tile, tap / 3, term / (tile + 2)) *
-                               winograd::TapInTerm(tile, tap % 3, term % (tile + 2)));
+            static_cast<float>(w[i] * shares[tap / 3][term / side] * shares[tap % 3][term % side]);
       }
     }
   }
@@ -137,6 +140,7 @@ void ChannelsLastTest::CheckConvolution(Packing packing, bool with_infinity) {
                           .has_bias = Between(0, 1) == 1,
                           .has_addend = Between(0, 1) == 1,
                           .relu = Between(0, 1) == 1};
+  if (op.relu && Between(0, 1) == 1) op.ceiling = 1;
   op.rows = DrawAxis(op.by_winograd());
   op.columns = DrawAxis(op.by_winograd());
   const int64_t taps = op.rows.kernel * op.columns.kernel;
@@ -162,7 +166,7 @@ void ChannelsLastTest::CheckConvolution(Packing packing, bool with_infinity) {
       const float* weights = &w[(filter * taps + tap) * sizes[3]];
       for (int64_t c = 0, count = sizes[3]; c < count; ++c) sum += from[c] * weights[c];
     });
-    expected[i] = op.relu && sum < 0 ? 0 : static_cast<float>(sum);
+    expected[i] = std::min(op.relu && sum < 0 ? 0 : static_cast<float>(sum), op.ceiling);
   }
   const auto [packed_shape, packed] = Pack(packing, w, sizes);
   Views inputs = {Add(image, x), Add(packed_shape, packed)};

@@ -121,6 +121,22 @@ def test_a_residual_block_is_its_convolutions_alone(client, rng, kernel, group, 
     assert packings(steps) == ["direct", f"{packing}, relu", f"{packing}, add, relu"]
 
 
+@pytest.mark.parametrize(("kernel", "group"), [(1, 1), (3, 1), (3, 21)])
+@pytest.mark.parametrize("low", [0, -1])
+def test_a_clip_from_zero_is_fused(client, rng, kernel, group, low):
+    nodes = [
+        node("Conv", ["x", "w"], ["c"], group=group),
+        node("Clip", ["c", "low", "high"], ["y"]),
+    ]
+    constants = {
+        "w": weights(rng, 21, 21 // group, kernel, kernel),
+        "low": np.array(low, np.float32),
+        "high": np.array(1, np.float32),
+    }
+    (packing,) = packings(check(client, nodes, {"x": floats(rng, 2, 21, 9, 7)}, constants))
+    assert packing.endswith("relu, min") == (low == 0)
+
+
 def test_an_addend_that_is_also_the_input_is_not_overwritten(client, rng):
     nodes = [
         node("Conv", ["x", "w"], ["a"]),

@@ -150,6 +150,10 @@ class Direct {
                       .addend = at.out.addend != nullptr ? at.out.addend + corner : nullptr,
                       .addend_stride = at.out.filters,
                       .epilogue = at.out.relu ? Epilogue::kRelu : Epilogue::kNone});
+      if (at.out.ceiling < INFINITY) {
+        CapRows(at.out.data + corner, at.out.filters, piece.rows.count, piece.filters.count,
+                at.out.ceiling);
+      }
     });
   }
 
@@ -275,7 +279,8 @@ void RunConvolution(const Context& context, const Step& step, const PackedConvol
               .filters = out.shape[3],
               .bias = op.has_bias ? FloatsOf(context, step.inputs[2]) : nullptr,
               .addend = op.has_addend ? FloatsOf(context, step.inputs.back()) : nullptr,
-              .relu = op.relu}};
+              .relu = op.relu,
+              .ceiling = op.ceiling}};
   if (op.packing == Packing::kDepthwise) {
     return ForEachRunOfWindows(context, at.x, out, [&](Run windows) {
       FilterChannelWindows(at.x, windows, FloatsOf(context, w), at.out);

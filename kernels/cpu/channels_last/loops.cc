@@ -74,6 +74,15 @@ void Gather(const Images& images, Run windows, Run channels, float* to, int64_t 
   }
 }
 
+void Cap(float* data, int64_t stride, int64_t rows, int64_t columns, float ceiling) {
+  for (int64_t r = 0; r < rows; ++r) {
+    float* row = data + r * stride;
+    for (int64_t j = 0; j < columns; j += kLanes) {
+      StoreSome(AtMost(LoadSome(row + j, columns - j), ceiling), row + j, columns - j);
+    }
+  }
+}
+
 enum class Fold : uint8_t { kMax, kSum, kWeighted };
 
 // The channels of one window from `channel` on: kVectors whole vectors, or up to one.
@@ -162,6 +171,7 @@ HWY_AFTER_NAMESPACE();
 namespace tensord::cpu {
 
 HWY_EXPORT(Gather);
+HWY_EXPORT(Cap);
 HWY_EXPORT(Pool);
 HWY_EXPORT(Filter);
 HWY_EXPORT(ToTerms);
@@ -169,6 +179,10 @@ HWY_EXPORT(ToResults);
 
 void GatherWindows(const Images& x, Run windows, Run channels, float* to, int64_t stride) {
   HWY_DYNAMIC_DISPATCH(Gather)(x, windows, channels, to, stride);
+}
+
+void CapRows(float* data, int64_t stride, int64_t rows, int64_t columns, float ceiling) {
+  HWY_DYNAMIC_DISPATCH(Cap)(data, stride, rows, columns, ceiling);
 }
 
 void PoolChannelWindows(const Images& x, Run windows, const PoolWindows& op, float* y) {

@@ -24,6 +24,7 @@ struct Results {
   const float* bias;    // May be null.
   const float* addend;  // May be null.
   bool relu;
+  float ceiling;  // Of the ReLU.
 };
 
 struct Run {
@@ -57,6 +58,9 @@ struct Cursor {
 
 // Writes a row for each window: these channels of each of its taps, with zeros for the padding.
 void GatherWindows(const Images& x, Run windows, Run channels, float* to, int64_t stride);
+
+// Lowers what lies above `ceiling` to it, in some rows.
+void CapRows(float* data, int64_t stride, int64_t rows, int64_t columns, float ceiling);
 
 void PoolChannelWindows(const Images& x, Run windows, const PoolWindows& op, float* y);
 void FilterChannelWindows(const Images& x, Run windows, const float* weights, const Results& out);

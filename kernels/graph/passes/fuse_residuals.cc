@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <optional>
 
 #include "kernels/graph/passes/passes.h"
@@ -18,13 +19,29 @@ bool IsOnly(const Step& step, MapOp op) {
   return map->code == plain.code;
 }
 
+// The number that x is everywhere, if that is known; else NaN.
+float NumberOf(const Dataflow& flow, const View& x) {
+  const Tensor* constant = flow.constant[x.slot];
+  float number = NAN;
+  if (constant != nullptr && constant->size() == 1 && constant->dtype == DType::kFloat32) {
+    std::memcpy(&number, constant->data(), sizeof(number));
+  }
+  return number;
+}
+
 // The convolution, followed by the Map step that reads all of its result as input `i`.
-std::optional<Step> Extended(const Step& convolution, const Step& map, size_t i) {
+std::optional<Step> Extended(const Dataflow& flow, const Step& convolution, const Step& map,
+                             size_t i) {
   PackedConvolution op = *convolution.primitive.As<PackedConvolution>();
-  if (op.relu) return std::nullopt;
   Step step = convolution;
   View& out = step.outputs[0];
-  if (IsOnly(map, MapOp::kRelu)) {
+  if (op.relu) {
+    if (!IsOnly(map, MapOp::kMin)) return std::nullopt;
+    const float ceiling = NumberOf(flow, map.inputs[1 - i]);
+    if (std::isnan(ceiling)) return std::nullopt;
+    op.ceiling = std::min(op.ceiling, ceiling);
+  } else if (IsOnly(map, MapOp::kRelu) ||
+             (IsOnly(map, MapOp::kMax) && NumberOf(flow, map.inputs[1 - i]) == 0)) {
     op.relu = true;
   } else if (IsOnly(map, MapOp::kAdd) && !op.has_addend && map.inputs[1 - i].dense()) {
     op.has_addend = true;
@@ -54,7 +71,7 @@ void FuseResiduals(Binding& binding) {
       if (flow.producer[x.slot] < 0 || flow.uses[x.slot] != 1) continue;
       const Step& step = binding.steps[flow.producer[x.slot]];
       if (!convolves(step) || !x.dense() || x.size() != step.outputs[0].size()) continue;
-      if (std::optional<Step> merged = Extended(step, map, i)) {
+      if (std::optional<Step> merged = Extended(flow, step, map, i)) {
         NoteFusion(*merged, map);
         map = *std::move(merged);
       }

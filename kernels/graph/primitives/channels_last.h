@@ -3,6 +3,7 @@
 #ifndef TENSORD_KERNELS_GRAPH_PRIMITIVES_CHANNELS_LAST_H_
 #define TENSORD_KERNELS_GRAPH_PRIMITIVES_CHANNELS_LAST_H_
 
+#include <cmath>
 #include <string>
 
 #include "kernels/graph/primitives/packed.h"
@@ -36,13 +37,14 @@ struct PackedConvolution {
   bool has_bias = false;
   bool has_addend = false;
   bool relu = false;
+  float ceiling = INFINITY;  // What a ReLU gives at most.
 
   bool by_winograd() const { return packing >= Packing::kWinograd2; }
 
   std::string Describe() const {
     constexpr const char* kPackings[] = {"direct", "depthwise", "winograd 2x2", "winograd 4x4"};
     return std::string(kPackings[static_cast<int>(packing)]) + (has_addend ? ", add" : "") +
-           (relu ? ", relu" : "");
+           (relu ? ", relu" : "") + (ceiling < INFINITY ? ", min" : "");
   }
 };
 
