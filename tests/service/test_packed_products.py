@@ -62,7 +62,7 @@ def test_bias_residual_and_activation_are_one_step(client, rng):
     program = client.load("layer", model(nodes, ["x"], ["y"], {"w": w, "bias": bias}))
     close(program(x), np.maximum(x @ w + bias + x, 0))
     assert kernels(client, program, x) == ["packed_matmul"]
-    close(program(x, outputs=["product"]), x @ w)
+    close(program(x, outputs="product"), x @ w)
 
 
 def test_weights_are_held_once(client, rng):
@@ -77,10 +77,10 @@ def test_weights_are_held_once(client, rng):
     x = floats(rng, 3, 512)
     close(program(x), x @ w.T @ w.T)
     before = client.info().devices[0].memory_used_bytes
-    close(program(x, outputs=["h"]), x @ w.T)
+    close(program(x, outputs="h"), x @ w.T)
     assert client.info().devices[0].memory_used_bytes < before + 0.1 * w.nbytes
-    with pytest.raises(tensord.InvalidArgument, match="merged into weights when the program was"):
-        program(x, outputs=["t"])
+    with pytest.raises(tensord.InvalidArgumentError, match="merged into weights when the program was"):
+        program(x, outputs="t")
 
 
 def test_weights_stay_for_their_other_readers(client, rng):
@@ -110,9 +110,9 @@ def test_a_default_can_still_be_replaced(client, rng):
 
 def test_bad_operands_are_named(client, rng):
     program = client.load("linear", linear(floats(rng, 9, 16)))
-    with pytest.raises(tensord.InvalidArgument, match=r"a has shape \[2,8\] and b \[9,16\]"):
+    with pytest.raises(tensord.InvalidArgumentError, match=r"a has shape \[2,8\] and b \[9,16\]"):
         program(floats(rng, 2, 8))
-    with pytest.raises(tensord.InvalidArgument, match="b is float32, but a is float64"):
+    with pytest.raises(tensord.InvalidArgumentError, match="b is float32, but a is float64"):
         program(np.zeros((2, 9)))
 
 
@@ -157,7 +157,7 @@ def test_half_precision_rounds_the_weights_on_the_cpu(client, rng, precision):
 
 
 def test_unoptimised_programs_are_not_packed(start_cpu_server, rng):
-    client = start_cpu_server("--optimize=false").client
+    client = start_cpu_server("--optimize=off").client
     program = client.load("linear", linear(floats(rng, 16, 16)))
     assert kernels(client, program, floats(rng, 2, 16)) == ["matmul"]
 
