@@ -11,9 +11,13 @@ set(common_headers
 if(first_header)
   list(PREPEND common_headers <cmake/unsanitized_libraries.h>)
   # No test spends its time in these, and optimising them under a sanitizer takes minutes.
-  foreach(name cuda_device grpc_protos main options rpc runtime schedule store telemetry)
+  foreach(name cuda_device grpc_protos main models options rpc runtime schedule store telemetry)
     target_compile_options(tensord_${name} PRIVATE -O0)
   endforeach()
+  # Unoptimised code would check every use of a member; it does no arithmetic on raw memory.
+  if(TENSORD_SANITIZE MATCHES undefined)
+    set(O0_options -fno-sanitize=alignment,pointer-overflow)
+  endif()
 endif()
 
 # Makes `target` use the header for `level`, which is "default" or the name in an option such as -Os.
@@ -24,7 +28,7 @@ function(tensord_use_precompiled target level)
     add_library(${owner} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/precompiled.cc)
     target_link_libraries(${owner} PRIVATE absl::config Threads::Threads)
     if(NOT level STREQUAL default)
-      target_compile_options(${owner} PRIVATE -${level})
+      target_compile_options(${owner} PRIVATE -${level} ${${level}_options})
     endif()
     target_precompile_headers(${owner} PRIVATE ${common_headers})
   endif()
@@ -58,6 +62,9 @@ function(tensord_precompile folder)
     endif()
     # ccache then need not expand the header to see what a file holds.
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
+    if("-O0" IN_LIST options)
+      target_compile_options(${target} PRIVATE ${O0_options})
+    endif()
     if(target STREQUAL tensord_rpc)
       target_precompile_headers(${target} PRIVATE ${common_headers}
         <google/protobuf/struct.pb.h> <grpcpp/generic/callback_generic_service.h> <grpcpp/grpcpp.h>)

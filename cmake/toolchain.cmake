@@ -40,6 +40,11 @@ if(TENSORD_SANITIZE)
   # GCC's null checks stop Abseil's hash tables from being constant expressions; ASan still
   # catches a null pointer that is used.
   add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+  # ASan finds what these would, and they are slow to compile.
+  add_compile_options(-fno-sanitize=vptr,object-size)
+  # A sanitizer build runs only where it is made, and has this machine's vector target alone.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-march=native>)
+  add_compile_definitions(HWY_COMPILE_ONLY_STATIC)
   # Every source reads this first. A precompiled header must itself come first, so it brings it in.
   set(first_header ${CMAKE_CURRENT_LIST_DIR}/unsanitized_libraries.h)
   if(NOT TENSORD_PRECOMPILE)

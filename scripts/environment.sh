@@ -79,6 +79,7 @@ use_build_environment() {
   export CCACHE_SLOPPINESS=pch_defines,time_macros # Or it caches nothing with a precompiled header.
   # Ninja's default of two more jobs than cores can exhaust a small machine's memory.
   export CMAKE_BUILD_PARALLEL_LEVEL="${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}"
+  export CTEST_PARALLEL_LEVEL="${CTEST_PARALLEL_LEVEL:-$(nproc)}"
 }
 
 # build PRESET [TARGET...]

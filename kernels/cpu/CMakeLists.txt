@@ -10,13 +10,6 @@ target_compile_options(tensord_cpu PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-
 # Leaves SSE2, AVX2 and AVX-512 on x86, and NEON on Arm: the others add no instruction that these
 # loops use, and each target costs as much to compile. Public, so that tests list the same targets.
 set(unused "HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE|HWY_NEON_BF16")
-if(TENSORD_SANITIZE AND EXISTS /proc/cpuinfo)
-  # A sanitizer build runs only where it is made.
-  file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512f LIMIT_COUNT 1)
-  if(NOT has_avx512)
-    string(APPEND unused "|HWY_AVX3")
-  endif()
-endif()
 target_compile_definitions(tensord_cpu PUBLIC "HWY_DISABLED_TARGETS=(${unused})")
 if(TENSORD_SANITIZE MATCHES address)
   # Tracking the scope of every inlined vector takes most of the time to compile these.
