@@ -5,10 +5,11 @@ lint:
   use:
     - STANDARD
   ignore_only:
-    # gRPC's standard services keep the names that their clients know.
-    ENUM_VALUE_PREFIX: [protos/grpc]
-    ENUM_ZERO_VALUE_SUFFIX: [protos/grpc]
-    RPC_REQUEST_RESPONSE_UNIQUE: [protos/grpc]
-    RPC_REQUEST_STANDARD_NAME: [protos/grpc]
-    RPC_RESPONSE_STANDARD_NAME: [protos/grpc]
+    # gRPC's standard services and KServe's keep the names that their clients know.
+    ENUM_VALUE_PREFIX: [protos/grpc, protos/inference]
+    ENUM_ZERO_VALUE_SUFFIX: [protos/grpc, protos/inference]
+    PACKAGE_VERSION_SUFFIX: [protos/inference]
+    RPC_REQUEST_RESPONSE_UNIQUE: [protos/grpc, protos/inference]
+    RPC_REQUEST_STANDARD_NAME: [protos/grpc, protos/inference]
+    RPC_RESPONSE_STANDARD_NAME: [protos/grpc, protos/inference]
     SERVICE_SUFFIX: [protos/grpc]

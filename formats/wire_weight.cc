@@ -36,7 +36,7 @@ class Scale {
     if (!WireFormatLite::SkipField(&input_, tag)) return false;
     const size_t size = input_.CurrentPosition() - start + 1;
     if (delimited && field->type() == FieldDescriptor::TYPE_BYTES) {
-      weight_ += 2;
+      weight_ += field->is_repeated() ? kMostWeightPerByte : 2;
     } else if (&type != google::protobuf::Value::descriptor() || delimited || field == nullptr) {
       weight_ += std::max(size, kBytesPerValue);
     }

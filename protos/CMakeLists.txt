@@ -11,4 +11,5 @@ tensord_protos(tensord_onnx_protos tensord/onnx/v1/model.proto)
 tensord_protos(tensord_grpc_protos
   grpc/health/v1/health.proto
   grpc/reflection/v1/reflection.proto
-  grpc/reflection/v1alpha/reflection.proto)
+  grpc/reflection/v1alpha/reflection.proto
+  inference/grpc_service.proto)

@@ -3,6 +3,7 @@
 #ifndef TENSORD_SERVER_RPC_CALL_H_
 #define TENSORD_SERVER_RPC_CALL_H_
 
+#include <memory>
 #include <optional>
 
 #include "absl/functional/any_invocable.h"
@@ -15,7 +16,8 @@ namespace tensord {
 // No message of a stream is larger, so that a client with default limits can read it.
 inline constexpr size_t kMaxStreamMessage = size_t{4} << 20;
 
-// The handler makes one call at a time. Callbacks run once, on any thread, perhaps at once.
+// A handler may have one Read or AwaitBacklog under way at a time, and beside it one Write. The
+// rest is thread-safe. Callbacks run once, on any thread, perhaps at once.
 class Call {
  public:
   enum class Wait : uint8_t {
@@ -30,6 +32,10 @@ class Call {
   virtual ~Call() = default;
 
   virtual Caller& caller() = 0;
+  // For one request of the call: the same caller, who also stops waiting at `deadline`.
+  virtual std::shared_ptr<const Caller> CallerUntil(absl::Time deadline) = 0;
+  // The value of an entry of the client's metadata; empty if there is none.
+  virtual std::string_view Header(const char* key) const = 0;
 
   // After anything but a message, do not read again.
   virtual void Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) = 0;

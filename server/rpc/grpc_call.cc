@@ -29,6 +29,25 @@ Detached GrpcCall::Serve() {
   End(std::move(status));
 }
 
+std::shared_ptr<const Caller> GrpcCall::CallerUntil(absl::Time deadline) {
+  // NOLINTNEXTLINE(modernize-make-shared): it cannot build an aggregate that does not move.
+  std::shared_ptr<Caller> caller(
+      new Caller{.scope = caller_.scope,
+                 .cancellation = Cancellation(std::min(deadline, Deadline(context_)))});
+  const absl::MutexLock lock(hurried_mutex_);
+  std::erase_if(hurried_, [](const std::weak_ptr<Caller>& other) { return other.expired(); });
+  hurried_.push_back(caller);
+  if (caller_.cancellation.stopped()) caller->cancellation.Cancel();
+  return caller;
+}
+
+std::string_view GrpcCall::Header(const char* key) const {
+  const auto& headers = context_.client_metadata();
+  const auto it = headers.find(key);
+  if (it == headers.end()) return {};
+  return {it->second.data(), it->second.size()};
+}
+
 grpc::Status GrpcCall::Conclude(const absl::Status& status) {
   service_.metrics.CountCall(method_, status.code());
   if (status.ok()) return grpc::Status::OK;
@@ -49,7 +68,13 @@ void GrpcCall::Written() {
 }
 
 void GrpcCall::Cancelled() {
-  caller_.cancellation.Cancel();
+  {
+    const absl::MutexLock lock(hurried_mutex_);
+    caller_.cancellation.Cancel();
+    for (const std::weak_ptr<Caller>& hurried : hurried_) {
+      if (const auto caller = hurried.lock()) caller->cancellation.Cancel();
+    }
+  }
   service_.scheduler.DropStopped();
 }
 

@@ -24,6 +24,8 @@ class GrpcCall : public Call {
   virtual void Inspect(absl::Duration stall_timeout);
 
   Caller& caller() override { return caller_; }
+  std::shared_ptr<const Caller> CallerUntil(absl::Time deadline) override;
+  std::string_view Header(const char* key) const override;
 
  protected:
   GrpcCall(Service& service, grpc::CallbackServerContext& context, std::string_view path,
@@ -51,6 +53,8 @@ class GrpcCall : public Call {
   const OnOver on_over_;
   size_t method_ = 0;
   Caller caller_;
+  absl::Mutex hurried_mutex_;
+  std::vector<std::weak_ptr<Caller>> hurried_ ABSL_GUARDED_BY(hurried_mutex_);  // Of CallerUntil.
 
   // A write under way also means that the context is still there.
   absl::Mutex watch_mutex_;

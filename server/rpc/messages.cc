@@ -6,12 +6,14 @@
 namespace tensord {
 namespace {
 
-// A heavier message takes long enough to parse, plan and answer that it should not hold a thread
-// of gRPC's.
-constexpr size_t kLightMessage = size_t{128} << 10;
 constexpr size_t kChunkBytes = size_t{1} << 20;
 
 }  // namespace
+
+absl::Status Unparsable(const google::protobuf::Descriptor& type) {
+  return Invalid("the message is not a valid ", type.full_name(),
+                 ": it is cut short, nested too deep, or has a string that is not UTF-8");
+}
 
 Task<absl::StatusOr<std::optional<size_t>>> Receive(Service& service, Call& call, Call::Wait wait,
                                                     google::protobuf::Message& into) {
@@ -31,10 +33,7 @@ Task<absl::StatusOr<std::optional<size_t>>> Receive(Service& service, Call& call
                        kBytesPerValue, " bytes a number, and this one holds more"));
     }
   }
-  if (!into.ParseFromString(*wire)) {
-    co_return Invalid("the message is not a valid ", type.full_name(),
-                      ": it is cut short, nested too deep, or has a string that is not UTF-8");
-  }
+  if (!into.ParseFromString(*wire)) co_return Unparsable(type);
   co_return wire->size();
 }
 

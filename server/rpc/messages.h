@@ -43,6 +43,12 @@ class Local {
   T* message_;
 };
 
+// A heavier message takes long enough to parse, plan and answer that it should not hold a thread
+// of gRPC's.
+inline constexpr size_t kLightMessage = size_t{128} << 10;
+
+absl::Status Unparsable(const google::protobuf::Descriptor& type);
+
 // Reads the next message, and returns its size on the wire; nothing once the client has sent its
 // last. A message that is slow to parse moves the handler to the pool.
 Task<absl::StatusOr<std::optional<size_t>>> Receive(Service& service, Call& call, Call::Wait wait,

@@ -15,7 +15,7 @@ using grpc::reflection::v1::ServerReflectionResponse;
 
 constexpr std::array kServices = {"grpc.health.v1.Health", "grpc.reflection.v1.ServerReflection",
                                   "grpc.reflection.v1alpha.ServerReflection",
-                                  "tensord.v1.TensorService"};
+                                  "inference.GRPCInferenceService", "tensord.v1.TensorService"};
 
 // The messages of an ONNX file are in the pool too, but no method takes them.
 bool IsServed(const FileDescriptor* file) {

@@ -19,6 +19,7 @@ namespace tensord {
 namespace {
 
 constexpr const char* kRunPath = "/tensord.v1.TensorService/Run";
+constexpr const char* kInferPath = "/inference.GRPCInferenceService/ModelInfer";
 constexpr const char* kServiceName = "tensord.v1.TensorService";
 
 // gRPC would unlink the socket of a server that is running, and take its place.
@@ -70,6 +71,7 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     int port = 0;
     builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
     builder.RegisterService(&run_);
+    builder.RegisterService(&infer_);
     builder.RegisterCallbackGenericService(this);
     builder.SetMaxReceiveMessageSize(static_cast<int>(service_.limits.max_message_size));
     // A second server on the port must fail, not share the calls.
@@ -103,7 +105,10 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     return calls_.size();
   }
 
-  void ReportNotServing() override { server_->GetHealthCheckService()->SetServingStatus(false); }
+  void ReportNotServing() override {
+    service_.stopping = true;
+    server_->GetHealthCheckService()->SetServingStatus(false);
+  }
 
   void InspectCalls(absl::Duration stall_timeout) override {
     absl::ReleasableMutexLock lock(mutex_);
@@ -138,15 +143,20 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     return Serve(std::make_shared<StreamCall>(service_, *context, Forget()));
   }
 
+  RawUnaryService Unary(const char* path) {
+    return {
+        path, [this, path](grpc::CallbackServerContext* context, const grpc::ByteBuffer* request,
+                           grpc::ByteBuffer* reply) {
+          // Takes the request's bytes, which gRPC would otherwise hold until the call ends.
+          return Serve(std::make_shared<UnaryCall>(
+              service_, *context, path, Forget(), const_cast<grpc::ByteBuffer&>(*request), *reply));
+        }};
+  }
+
   Service& service_;
-  // Run alone is worth registering: its latency counts, and a generic call's is a tenth longer.
-  RawUnaryService run_{
-      kRunPath, [this](grpc::CallbackServerContext* context, const grpc::ByteBuffer* request,
-                       grpc::ByteBuffer* reply) {
-        // Takes the request's bytes, which gRPC would otherwise hold until the call ends.
-        return Serve(std::make_shared<UnaryCall>(service_, *context, kRunPath, Forget(),
-                                                 const_cast<grpc::ByteBuffer&>(*request), *reply));
-      }};
+  // Only these are worth registering: their latency counts, and a generic call's is a tenth longer.
+  RawUnaryService run_ = Unary(kRunPath);
+  RawUnaryService infer_ = Unary(kInferPath);
   std::string address_;
   mutable absl::Mutex mutex_;
   Calls calls_ ABSL_GUARDED_BY(mutex_);

@@ -1,5 +1,7 @@
 #include "server/rpc/service.h"
 
+#include "server/rpc/kserve/methods.h"
+
 namespace tensord {
 namespace {
 
@@ -21,6 +23,38 @@ constexpr auto kMethods = std::to_array<Method>({
     {"/tensord.v1.TensorService/ListModels", "ListModels", HandleListModels},
     {"/tensord.v1.TensorService/ListOps", "ListOps", HandleListOps},
     {"/tensord.v1.TensorService/GetServerInfo", "GetServerInfo", HandleGetServerInfo},
+    {"/inference.GRPCInferenceService/ModelInfer", "ModelInfer", kserve::HandleModelInfer},
+    {"/inference.GRPCInferenceService/ModelStreamInfer", "ModelStreamInfer",
+     kserve::HandleModelStreamInfer},
+    {"/inference.GRPCInferenceService/ServerLive", "ServerLive", kserve::HandleServerLive},
+    {"/inference.GRPCInferenceService/ServerReady", "ServerReady", kserve::HandleServerReady},
+    {"/inference.GRPCInferenceService/ModelReady", "ModelReady", kserve::HandleModelReady},
+    {"/inference.GRPCInferenceService/ServerMetadata", "ServerMetadata",
+     kserve::HandleServerMetadata},
+    {"/inference.GRPCInferenceService/ModelMetadata", "ModelMetadata", kserve::HandleModelMetadata},
+    {"/inference.GRPCInferenceService/ModelConfig", "ModelConfig", kserve::HandleModelConfig},
+    {"/inference.GRPCInferenceService/ModelStatistics", "ModelStatistics",
+     kserve::HandleModelStatistics},
+    {"/inference.GRPCInferenceService/RepositoryIndex", "RepositoryIndex",
+     kserve::HandleRepositoryIndex},
+    {"/inference.GRPCInferenceService/RepositoryModelLoad", "RepositoryModelLoad",
+     kserve::HandleRepositoryModelLoad},
+    {"/inference.GRPCInferenceService/RepositoryModelUnload", "RepositoryModelUnload",
+     kserve::HandleRepositoryModelUnload},
+    {"/inference.GRPCInferenceService/SystemSharedMemoryStatus", "SystemSharedMemoryStatus",
+     kserve::HandleSharedMemoryStatus},
+    {"/inference.GRPCInferenceService/SystemSharedMemoryRegister", "SystemSharedMemoryRegister",
+     kserve::HandleSharedMemoryRegister},
+    {"/inference.GRPCInferenceService/SystemSharedMemoryUnregister", "SystemSharedMemoryUnregister",
+     kserve::HandleSharedMemoryUnregister},
+    {"/inference.GRPCInferenceService/CudaSharedMemoryStatus", "CudaSharedMemoryStatus",
+     kserve::HandleSharedMemoryStatus},
+    {"/inference.GRPCInferenceService/CudaSharedMemoryRegister", "CudaSharedMemoryRegister",
+     kserve::HandleSharedMemoryRegister},
+    {"/inference.GRPCInferenceService/CudaSharedMemoryUnregister", "CudaSharedMemoryUnregister",
+     kserve::HandleSharedMemoryUnregister},
+    {"/inference.GRPCInferenceService/TraceSetting", "TraceSetting", kserve::HandleTraceSetting},
+    {"/inference.GRPCInferenceService/LogSettings", "LogSettings", kserve::HandleLogSettings},
     {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "ServerReflectionInfo",
      HandleReflection},
     {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "ServerReflectionInfo",

@@ -2,6 +2,7 @@
 #ifndef TENSORD_SERVER_RPC_SERVICE_H_
 #define TENSORD_SERVER_RPC_SERVICE_H_
 
+#include <atomic>
 #include <map>
 #include <string>
 #include <vector>
@@ -33,6 +34,8 @@ struct Service {
   std::map<std::string, uint64_t> limits_by_flag;
   std::string version;
   std::string instance;
+
+  std::atomic<bool> stopping = false;  // Health has begun to say NOT_SERVING for good.
 
   Workers& workers() const { return scheduler.parts().workers; }
   Store& store() const { return scheduler.parts().store; }

@@ -1,15 +1,13 @@
 #include "server/rpc/wire_run.h"
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_format.h"
 #include "formats/wire_explanation.h"
 #include "server/rpc/reply.h"
-#include "server/telemetry/log.h"
+#include "server/rpc/run_report.h"
 
 namespace tensord {
 namespace {
 
-constexpr size_t kMaxIdBytes = 1024;
 // What is added to a reply after its size is checked: timing and framing, and each version.
 constexpr size_t kLateBytes = 32;
 constexpr size_t kLateBytesPerOutput = 12;
@@ -48,10 +46,7 @@ Task<absl::Status> WireRun::Go(size_t message_bytes) {
 }
 
 absl::Status WireRun::ReadSpec() {
-  if (request_.id().size() > kMaxIdBytes) {
-    return Invalid("id has ", request_.id().size(), " bytes, but at most ", kMaxIdBytes,
-                   " are allowed");
-  }
+  TD_RETURN_IF_ERROR(CheckRunId(request_.id()));
   const int kinds =
       !request_.op().empty() + !request_.nodes().empty() + !request_.program().empty();
   if (kinds != 1) {
@@ -68,6 +63,7 @@ absl::Status WireRun::ReadSpec() {
     TD_RETURN_IF_ERROR(ReadGraph(request_, spec_.graph, inputs_));
     return ReadInputs();
   }
+  start_ = absl::Now();
   TD_ASSIGN_OR_RETURN(ProgramPtr program, service_.programs.Find(caller_.scope, request_.program(),
                                                                  request_.model_version()));
   for (v1::Tensor& input : *request_.mutable_inputs()) inputs_.push_back(&input);
@@ -144,15 +140,17 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
 }
 
 void WireRun::Conclude(const absl::Status& status) {
-  service_.metrics.CountRun(status.code());
+  Report(service_, {.id = request_.id(),
+                    .status = status,
+                    .spec = spec_,
+                    .outcome = outcome_,
+                    .program = program_ ? &program_->program() : nullptr,
+                    .start = start_});
   if (!status.ok()) response_.Clear();
   if (!request_.id().empty() && request_.id().size() <= kMaxIdBytes)
     response_.set_id(request_.id());
   if (!status.ok()) {
     WriteError(status, *response_.mutable_error());
-    Log(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo,
-        absl::StrCat("run ", Quote(request_.id()),
-                     " failed: ", absl::StatusCodeToString(status.code()), ": ", status.message()));
     return;
   }
   for (int i = 0; i < std::ssize(outcome_.versions); ++i) {
@@ -164,13 +162,6 @@ void WireRun::Conclude(const absl::Status& status) {
   timing.set_compute_us(Micros(outcome_.timing.compute));
   timing.set_transfer_us(Micros(outcome_.timing.transfer));
   timing.set_joined_runs(outcome_.joined_runs);
-  service_.metrics.TimeRun(outcome_.plan->op, outcome_.device->name(), outcome_.timing);
-  if (LogEnabled(LogLevel::kDebug)) {
-    Log(LogLevel::kDebug,
-        absl::StrFormat("run %s done: %s on %s, queue %.0f us, compute %.0f us, transfer %.0f us",
-                        Quote(request_.id()), outcome_.plan->op, response_.device(),
-                        timing.queue_us(), timing.compute_us(), timing.transfer_us()));
-  }
 }
 
 }  // namespace tensord

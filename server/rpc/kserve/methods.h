@@ -1,0 +1,20 @@
+// The methods of inference.GRPCInferenceService.
+#ifndef TENSORD_SERVER_RPC_KSERVE_METHODS_H_
+#define TENSORD_SERVER_RPC_KSERVE_METHODS_H_
+
+#include "server/rpc/service.h"
+
+namespace tensord::kserve {
+
+Handler HandleModelInfer, HandleModelStreamInfer;
+Handler HandleServerLive, HandleServerReady, HandleServerMetadata;
+Handler HandleModelReady, HandleModelMetadata, HandleModelConfig, HandleModelStatistics;
+Handler HandleRepositoryIndex, HandleRepositoryModelLoad, HandleRepositoryModelUnload;
+
+// For what Triton has and this server has not.
+Handler HandleSharedMemoryStatus, HandleSharedMemoryRegister, HandleSharedMemoryUnregister;
+Handler HandleTraceSetting, HandleLogSettings;
+
+}  // namespace tensord::kserve
+
+#endif  // TENSORD_SERVER_RPC_KSERVE_METHODS_H_

@@ -1,0 +1,58 @@
+#include "server/rpc/kserve/parameters.h"
+
+#include "kernels/tensor/error.h"
+
+namespace tensord::kserve {
+namespace {
+
+using inference::InferParameter;
+
+// Whichever type it has, the value that clients send for "none".
+bool IsZero(const InferParameter& value) {
+  return !value.bool_param() && value.int64_param() == 0 && value.uint64_param() == 0 &&
+         value.double_param() == 0 && value.string_param().empty();
+}
+
+// 0 if it is absent.
+absl::StatusOr<int64_t> ReadCount(const Parameters& parameters, std::string_view key) {
+  const auto it = parameters.find(key);
+  if (it == parameters.end()) return 0;
+  const InferParameter& value = it->second;
+  if (value.has_uint64_param()) return std::min<uint64_t>(value.uint64_param(), INT64_MAX);
+  if (value.has_int64_param() && value.int64_param() >= 0) return value.int64_param();
+  return Invalid("the parameter ", key, " must be an int64_param of 0 or more");
+}
+
+absl::Status RefuseSharedMemory(const Parameters& parameters) {
+  return parameters.contains("shared_memory_region") ? NoSharedMemory() : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> ReadRequestParameters(const Parameters& parameters) {
+  if (parameters.empty()) return 0;
+  for (const std::string_view key : {"sequence_id", "sequence_start", "sequence_end"}) {
+    const auto it = parameters.find(key);
+    if (it == parameters.end() || IsZero(it->second)) continue;
+    return absl::UnimplementedError(absl::StrCat(
+        key, " is set, but this server has no sequence batching; send the state with each ",
+        "request, or keep it in resident tensors through tensord.v1.TensorService"));
+  }
+  return ReadCount(parameters, "timeout");
+}
+
+absl::Status CheckInputParameters(const Parameters& parameters) {
+  return RefuseSharedMemory(parameters);
+}
+
+absl::StatusOr<int64_t> ReadOutputParameters(const Parameters& parameters) {
+  TD_RETURN_IF_ERROR(RefuseSharedMemory(parameters));
+  return ReadCount(parameters, "classification");
+}
+
+absl::Status NoSharedMemory() {
+  return absl::UnimplementedError(
+      "this server has no shared-memory regions; send and receive tensors within the messages");
+}
+
+}  // namespace tensord::kserve

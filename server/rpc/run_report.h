@@ -1,0 +1,27 @@
+// The record of a run that has ended, whichever protocol asked for it.
+#ifndef TENSORD_SERVER_RPC_RUN_REPORT_H_
+#define TENSORD_SERVER_RPC_RUN_REPORT_H_
+
+#include "server/rpc/service.h"
+
+namespace tensord {
+
+inline constexpr size_t kMaxIdBytes = 1024;
+
+absl::Status CheckRunId(std::string_view id);
+
+struct RunReport {
+  std::string_view id;
+  const absl::Status& status;
+  const RunSpec& spec;
+  const RunOutcome& outcome;
+  const Program* program = nullptr;  // If it got as far as finding one.
+  absl::Time start;                  // With `program`.
+};
+
+// Adds it to the metrics, the log and the program's statistics.
+void Report(Service& service, const RunReport& run);
+
+}  // namespace tensord
+
+#endif  // TENSORD_SERVER_RPC_RUN_REPORT_H_
