@@ -1,0 +1,145 @@
+"""Starts tensord and PyTriton on loopback, and drives either with perf_analyzer."""
+
+import contextlib
+import csv
+import dataclasses
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import peer
+import tritonclient.grpc
+from tritonclient.utils import InferenceServerException
+
+PATIENCE = 180
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    address: str
+    model: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Figures:
+    per_second: float
+    p50_ms: float
+    p99_ms: float
+    rows_a_batch: float
+
+
+def link_libraries(folder: Path) -> dict[str, str]:
+    """Returns an environment in which NVIDIA's programs find the libraries that they expect of the
+    system. PyTriton's wheel has two of them under other names."""
+    bundled = Path(sysconfig.get_path("platlib"), "nvidia_pytriton.libs")
+    python = f"libpython{sysconfig.get_python_version()}.so.1.0"
+    folder.mkdir()
+    (folder / "libb64.so.0d").symlink_to(next(bundled.glob("libb64-*")))
+    (folder / "libcudart.so.12").symlink_to(next(bundled.glob("libcudart-*")))
+    (folder / python).symlink_to(Path(sys.base_prefix, "lib", python))
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return {**os.environ, "LD_LIBRARY_PATH": str(folder), "PATH": path}
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _is_ready(address: str, models: Sequence[str]) -> bool:
+    try:
+        with tritonclient.grpc.InferenceServerClient(address) as client:
+            return all(client.is_model_ready(model, client_timeout=5) for model in models)
+    except InferenceServerException:
+        return False
+
+
+@contextlib.contextmanager
+def _serving(
+    command: Sequence[object], port: int, models: Sequence[str], log: Path, env: dict[str, str]
+) -> Iterator[str]:
+    address = f"127.0.0.1:{port}"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, env=env, start_new_session=True
+        )
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not _is_ready(address, models):
+            if process.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"{command[0]} did not get ready:\n{log.read_text()[-4000:]}")
+            time.sleep(0.5)
+        yield address
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(20)
+        # PyTriton has a dozen children.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def tensord(
+    program: Path, model: Path, threads: int, work: Path
+) -> contextlib.AbstractContextManager[str]:
+    folder = work / "models/minilm"
+    (folder / "1").mkdir(parents=True)
+    shutil.copy(model, folder / "1/model.onnx")
+    (folder / "config.pbtxt").write_text(
+        f'backend: "onnxruntime"\nmax_batch_size: {peer.MAX_BATCH}\ndynamic_batching {{}}\n'
+    )
+    port = _free_port()
+    command = [program, "--model-dir", folder.parent, "--threads", threads, "--devices", "cpu"]
+    command += ["--listen", f"127.0.0.1:{port}", "--metrics-listen", "off"]
+    return _serving(command, port, ["minilm"], work / "tensord.log", dict(os.environ))
+
+
+def pytriton(
+    model: Path, threads: int, work: Path, env: dict[str, str]
+) -> contextlib.AbstractContextManager[str]:
+    port = _free_port()
+    command = [sys.executable, peer.__file__, model, port, threads]
+    models = [setup.name for setup in peer.setups(threads)]
+    env = {**env, "PYTRITON_HOME": str(work / "pytriton")}
+    return _serving(command, port, models, work / "triton.log", env)
+
+
+def _counts(target: Target) -> tuple[int, int, int]:
+    """Rows, executions and failures so far, as the server counts them."""
+    with tritonclient.grpc.InferenceServerClient(target.address) as client:
+        (stats,) = client.get_inference_statistics(target.model).model_stats
+    return stats.inference_count, stats.execution_count, stats.inference_stats.fail.count
+
+
+def analyze(
+    target: Target, data: Path, flags: Sequence[str], seconds: float, env: dict[str, str]
+) -> Figures:
+    """One run of perf_analyzer, which ends after its three windows whatever they show."""
+    report = data.with_suffix(".csv")
+    report.unlink(missing_ok=True)
+    window_ms = round(seconds * 1000 / 3 / 1.2)  # It stretches each window by a fifth.
+    command = ["perf_analyzer", "-i", "grpc", "-u", target.address, "-m", target.model, *flags]
+    command += ["--input-data", str(data), "-f", str(report)]
+    command += ["--measurement-interval", str(window_ms), "--stability-percentage", "100000"]
+    before = _counts(target)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    rows, executions, failures = (b - a for a, b in zip(before, _counts(target), strict=True))
+    if done.returncode != 0 or failures != 0:
+        sys.exit(f"{' '.join(command)}: {failures} failed requests\n{done.stdout}{done.stderr}")
+    with report.open() as file:
+        (row,) = csv.DictReader(file)
+    return Figures(
+        float(row["Inferences/Second"]),
+        float(row["p50 latency"]) / 1000,
+        float(row["p99 latency"]) / 1000,
+        rows / executions,
+    )
