@@ -75,50 +75,6 @@ absl::StatusOr<Views> ProjectionBias(Builder& b, const Args& args) {
                  " together");
 }
 
-// The codes of each byte, lowest first, along a new last axis.
-View Codes(Builder& b, const View& bytes, int64_t bits) {
-  const View each = Unsqueeze(b, bytes, bytes.rank());
-  if (bits == 8) return each;
-  const View shifts =
-      Cast(b, bits == 4 ? b.AddInts({0, 4}) : b.AddInts({0, 2, 4, 6}), DType::kUInt8);
-  const View shifted = Apply(b, MapOp::kShiftRight, {each, shifts});
-  return Apply(b, MapOp::kFmod, {shifted, bits == 4 ? 16.0 : 4.0});
-}
-
-// The input `name`, however it is cut into axes, as `shape`.
-absl::StatusOr<View> InputAs(Builder& b, const Args& args, std::string_view name,
-                             const Shape& shape) {
-  const View& x = args.Input(name);
-  if (x.size() == Product(shape, 0, static_cast<int>(shape.size()))) return Reshape(b, x, shape);
-  return Invalid(name, " has shape ", FormatDims(x.shape), ", but N, K, block_size and bits ",
-                 "need as many elements as ", FormatDims(shape));
-}
-
-// One element-wise pass over the weight, which keeps it within what is computed at load.
-absl::StatusOr<Views> DequantizeBlocks(Builder& b, const Args& args) {
-  const int64_t n = args.Int("n");
-  const int64_t blocks = args.Int("blocks");
-  const int64_t bits = args.Int("bits");
-  const int64_t per_byte = 8 / bits;
-  TD_ASSIGN_OR_RETURN(const View bytes,
-                      InputAs(b, args, "b", {n, blocks, args.Int("block_size") / per_byte}));
-  TD_ASSIGN_OR_RETURN(const View scales, InputAs(b, args, "scales", {n, blocks, 1, 1}));
-  View zero = b.AddScalar(DType::kFloat32, 1 << (bits - 1));
-  if (args.Has("zero_points") && args.Input("zero_points").dtype == DType::kUInt8) {
-    TD_ASSIGN_OR_RETURN(zero,
-                        InputAs(b, args, "zero_points", {n, (blocks + per_byte - 1) / per_byte}));
-    const View rows = MergeAxes(b, Codes(b, zero, bits), 1, 3);
-    TD_RETURN_IF_ERROR(b.status());
-    zero = Reshape(b, SliceView(rows, 1, 0, blocks), scales.shape);
-  } else if (args.Has("zero_points")) {
-    TD_ASSIGN_OR_RETURN(zero, InputAs(b, args, "zero_points", scales.shape));
-  }
-  zero = Cast(b, zero, DType::kFloat32);
-  const View wide_scales = Widen(b, scales);
-  const View centered = Sub(b, Cast(b, Codes(b, bytes, bits), DType::kFloat32), zero);
-  return Views{MergeAxes(b, Cast(b, Mul(b, centered, wide_scales), scales.dtype), 1, 4)};
-}
-
 }  // namespace
 
 const Schema& MaskBiasOp() {
@@ -142,20 +98,6 @@ const Schema& ProjectionBiasOp() {
                                     .InputLike("value", "query", "")
                                     .InputLike("bias", "query", "")
                                     .Outputs({"query", "key", "value"}, 3);
-  return schema;
-}
-
-const Schema& DequantizeBlocksOp() {
-  static const Schema& schema =
-      (new Schema("dequantize_blocks", "", DequantizeBlocks))
-          ->Input("b", {DType::kUInt8}, "")
-          .Input("scales", {DType::kFloat32, DType::kFloat16, DType::kBFloat16}, "")
-          .Input("zero_points", kFloatTypes | DTypeSet{DType::kUInt8}, "")
-          .Optional()
-          .Attr("n", Kind::kInt, "")
-          .Attr("blocks", Kind::kInt, "")
-          .Attr("block_size", Kind::kInt, "")
-          .Attr("bits", Kind::kInt, "");
   return schema;
 }
 

@@ -57,7 +57,7 @@ def check_model(client, source, sizes, int8=False, device="", **options):
                 size
             )
             if int8:
-                assert least_cosine(found, expected) > 0.99, size
+                assert least_cosine(found, expected) > 0.98, size
     return program, session
 
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "gpu-check"
@@ -35,6 +36,14 @@ def test_every_step_runs_and_is_reported(bin_dir, tmp_path):
         assert f"| {model} | (" in report
     assert "none wrong" in report
     assert "Emulated GPUs" in report
+
+
+def test_models_fail_their_check_without_a_gpu_or_without_files(server, tmp_path):
+    command = [sys.executable, SCRIPT.parents[1] / "bench/models/check_on_gpu.py", server.address]
+    for flags, words in (([], "| FAILED: "), (["--models", tmp_path], "holds none of the models")):
+        done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
+        assert done.returncode == 1
+        assert words in done.stdout + done.stderr
 
 
 def test_it_goes_on_past_failures(tmp_path):

@@ -205,7 +205,10 @@ def server(start_module_server):
 def test_it_gives_onnx_runtimes_results(client, op, inputs, outputs, attrs):
     made, feed = one_node(op, inputs, outputs, attrs)
     wanted = peer(made).run(None, feed)
-    for constant, device in ((False, "cpu"), (True, "cpu"), (True, "cuda")):
+    runs = [(True, "cpu"), (True, "cuda"), (False, "cpu")]
+    if op == "MatMulNBits" and getattr(inputs[3], "dtype", None) == np.float32:
+        runs.pop()  # Only a constant shows its zero points to be floats.
+    for constant, device in runs:
         made, feed = one_node(op, inputs, outputs, attrs, constant)
         program = client.load("model", made, device=device)
         results = program(**feed, outputs=list(program.outputs))
@@ -229,8 +232,10 @@ def test_without_zero_points_the_result_has_the_inputs_dtype(client):
     np.testing.assert_array_equal(found, ints([-128, 15, 120], "int8"), strict=True)
 
 
-def test_four_bit_weights_are_decoded_at_load(client):
-    made, feed = one_node(*n_bits(512, 4, "packed", n=64).values, constant=True)
+@pytest.mark.parametrize("bits", [2, 4, 8])
+@pytest.mark.parametrize("zero", [None, "packed"])
+def test_weights_of_few_bits_are_decoded_at_load(client, bits, zero):
+    made, feed = one_node(*n_bits(512, bits, zero, n=64).values, constant=True)
     assert len(client.explain(client.load("model", made, device="cpu"), **feed).steps) == 1
 
 
@@ -269,7 +274,7 @@ def test_what_is_not_honoured_is_refused_by_name(client, example, lack):
         (multi_head(X, *KV, GAIN), r"bias has shape \[32\]"),
         (grouped(B, 1, 4, [9, 2], 5), "9"),
         (case("EmbedLayerNormalization", IDS + 9, None, *TABLES, None, GAIN, GAIN), "9 rows"),
-        (case("MatMulNBits", X, A, GAIN, K=32, N=2**31, block_size=16), "need as many elements"),
+        (case("MatMulNBits", X, A, GAIN, K=32, N=2**31, block_size=16), "reshape.*4294967296"),
         (case("FusedConv", *IMAGE, activation="Clip"), "Clip takes 2 activation_params, not 0"),
     ],
 )
@@ -277,3 +282,34 @@ def test_a_malformed_node_is_refused_with_its_cause(client, example, words):
     made, feed = one_node(*example.values)
     with pytest.raises(tensord.InvalidArgumentError, match=words):
         client.load("model", made, device="cpu")(**feed)
+
+
+def test_a_node_with_one_thing_wrong_runs_or_is_refused(client, rng):
+    changes = (
+        lambda x: None,
+        lambda x: x[None],
+        lambda x: np.atleast_1d(x)[0, ...],
+        lambda x: np.atleast_1d(x)[:0],
+        lambda x: np.atleast_1d(x)[..., 1:],
+        lambda x: x.astype("int32" if x.dtype == np.float32 else "float32"),
+        lambda x: np.full_like(x, -7 if x.dtype.kind == "i" else 99),
+    )
+    refusals = 0
+    for example in CASES * 3:
+        op, inputs, outputs, attrs = example.values
+        inputs, attrs = list(inputs), dict(attrs)
+        if attrs and rng.random() < 0.3:
+            attrs[rng.choice(list(attrs))] = [0, -3, 2**31, 2**62, 0.5, "x", [1]][rng.integers(7)]
+        else:
+            i = rng.choice([i for i, x in enumerate(inputs) if x is not None])
+            inputs[i] = changes[rng.integers(len(changes))](inputs[i])
+        made, feed = one_node(op, inputs, outputs, attrs)
+        try:
+            client.load("model", made, device="cpu")(**feed)
+        except (
+            tensord.InvalidArgumentError,
+            tensord.UnimplementedError,
+            tensord.ResourceExhaustedError,
+        ):
+            refusals += 1
+    assert refusals > len(CASES)

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 from export import MODELS
 
-from model_judge import check_generation, check_model, check_plans_onto_a_gpu, feed, real_model
+from model_judge import (
+    check_generation,
+    check_model,
+    check_plans_onto_a_gpu,
+    feed,
+    peer,
+    real_model,
+)
 from tensord import Spec
 
 pytestmark = pytest.mark.release_only
@@ -16,6 +23,15 @@ SENTENCES = ((1, 1), (1, 16), (3, 41), (8, 9), (1, 300))
 def test_encoders(client, name):
     model, _ = check_model(client, real_model(name), SENTENCES, int8=name.endswith("int8"))
     assert model.inputs["input_ids"] == Spec("int64", ("batch_size", "sequence_length"))
+
+
+def test_int8_loses_no_more_than_in_onnx_runtime(client):
+    program, session = check_model(client, real_model("minilm_int8"), ())
+    inputs = feed(program, 16, 24)
+    (exact,) = peer(real_model("minilm")).run(None, inputs)
+    ours = np.linalg.norm(program(**inputs) - exact)
+    theirs = np.linalg.norm(session.run(None, inputs)[0] - exact)
+    assert ours < 1.1 * theirs
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50"])

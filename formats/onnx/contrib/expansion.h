@@ -38,6 +38,7 @@ class Expansion {
   Name In(std::string_view input);
   // Those past the inputs that the rule names.
   Names RestOfInputs();
+  const Tensor* FindConstant(Name value) const { return draft_.FindConstant(value); }
   bool Wants(std::string_view output) const;
   void Give(std::string_view output, Name value);
 

@@ -1,6 +1,5 @@
 // Operators on quantised tensors. Products stay in integers; the others go through float32.
 #include "formats/onnx/contrib/expansion.h"
-#include "kernels/ops/contrib.h"
 
 namespace tensord::onnx {
 namespace {
@@ -52,24 +51,63 @@ void QGemm(Expansion& e) {
   e.Give("Y", y);
 }
 
+Name Reshaped(Expansion& e, Name x, std::initializer_list<int64_t> shape) {
+  return e.Add("reshape", {x}, {{"shape", Wholes(shape)}});
+}
+
+// The codes in `count` bytes of each row, lowest bits first. Unlike `unpack`, each of these nodes
+// is cheap enough to be computed at load.
+Name Codes(Expansion& e, Name bytes, int64_t rows, int64_t count, int64_t bits) {
+  if (bits == 8) return Reshaped(e, bytes, {rows, count});
+  const Name shifted = e.Add(
+      "bit_shift", {Reshaped(e, bytes, {rows, count, 1})},
+      {{"y", bits == 4 ? Wholes({0, 4}) : Wholes({0, 2, 4, 6})}, {"direction", Word("RIGHT")}});
+  return Reshaped(e, e.Add("bitwise_and", {shifted}, {{"b", Whole(bits == 4 ? 15 : 3)}}),
+                  {rows, -1});
+}
+
+Name FirstColumns(Expansion& e, Name x, int64_t count) {
+  return e.Add("slice", {x},
+               {{"starts", Wholes({0})}, {"ends", Wholes({count})}, {"axes", Wholes({1})}});
+}
+
+// The weight as floats, with a row for each block.
+Name DequantizedBlocks(Expansion& e, int64_t n, int64_t blocks, int64_t block, int64_t bits) {
+  const Name codes = Codes(e, e.In("B"), n * blocks, block * bits / 8, bits);
+  const Name scales = e.In("scales");
+  Name zeros = e.In("zero_points");
+  if (const Tensor* known = e.FindConstant(zeros);
+      known != nullptr && known->dtype != DType::kUInt8) {
+    const Name centered =
+        e.Add("sub", {e.Add("cast_like", {codes, zeros}), Reshaped(e, zeros, {n * blocks, 1})});
+    return e.Add("mul", {centered, Reshaped(e, scales, {n * blocks, 1})});
+  }
+  Attrs attrs = {{"axis", Whole(0)}};
+  if (zeros.empty()) {
+    attrs.emplace_back("x_zero_point", Whole(int64_t{1} << (bits - 1)));
+  } else {
+    zeros = FirstColumns(e, Codes(e, zeros, n, (blocks * bits + 7) / 8, bits), blocks);
+    zeros = Reshaped(e, zeros, {-1});
+  }
+  return e.Add("dequantize_linear", {codes, Reshaped(e, scales, {n * blocks}), zeros},
+               std::move(attrs));
+}
+
 void MatMulNBits(Expansion& e) {
   e.Only("weight_prepacked", 0);
   e.Take("accuracy_level");  // It permits less accuracy than this has.
   const int64_t k = e.Count("K");
+  const int64_t n = e.Count("N");
   const int64_t block = e.Count("block_size");
-  const int64_t bits = e.Integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8) e.Lacks("bits other than 2, 4 and 8");
+  int64_t bits = e.Integer("bits", 4);
+  if (bits != 2 && bits != 4 && bits != 8) {
+    e.Lacks("bits other than 2, 4 and 8");
+    bits = 8;
+  }
   if (block % 8 != 0)
     e.Fail(absl::StrCat("block_size is ", block, ", but must be a multiple of 8"));
-  Name weight = e.AddMany(DequantizeBlocksOp(), 1, {e.In("B"), e.In("scales"), e.In("zero_points")},
-                          {{"n", Whole(e.Count("N"))},
-                           {"blocks", Whole((k + block - 1) / block)},
-                           {"block_size", Whole(block)},
-                           {"bits", Whole(bits)}})[0];
-  if (k % block != 0) {
-    weight = e.Add("slice", {weight},
-                   {{"starts", Wholes({0})}, {"ends", Wholes({k})}, {"axes", Wholes({1})}});
-  }
+  Name weight = Reshaped(e, DequantizedBlocks(e, n, (k + block - 1) / block, block, bits), {n, -1});
+  if (k % block != 0) weight = FirstColumns(e, weight, k);
   e.Give("Y", e.Add("gemm", {e.In("A"), weight, e.In("bias")}, {{"trans_b", Whole(1)}}));
 }
 
