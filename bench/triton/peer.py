@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from pytriton.decorators import batch
 from pytriton.model_config import DynamicBatcher, ModelConfig, Tensor
-from pytriton.triton import Triton, TritonConfig
+from pytriton.triton import Triton, TritonConfig, TritonSecurityConfig
 
 MAX_BATCH = 32
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -57,7 +57,10 @@ def main() -> None:
     config = TritonConfig(
         grpc_address="127.0.0.1", grpc_port=port, allow_http=False, allow_metrics=False
     )
-    with Triton(config=config) as triton:
+    # The default also keeps the statistics from clients, and perf_analyzer reads them.
+    closed = ["shared-memory", "model-repository", "trace", "logging"]
+    security = TritonSecurityConfig(restricted_endpoints=closed)
+    with Triton(config=config, security_config=security) as triton:
         for setup in setups(threads):
             triton.bind(
                 model_name=setup.name,
