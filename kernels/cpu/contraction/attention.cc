@@ -218,6 +218,9 @@ class RowBlock {
     const Matrix<float> k = AsFloats(HeadsOf(1).From({kv_head_, key}), keys, s_.depth, space_.keys);
     const Matrix<float> v =
         AsFloats(HeadsOf(2).From({kv_head_, key}), keys, s_.width, space_.values);
+    // A short sequence is one block, after which comes the same of the next head.
+    const bool foresees = keys == s_.keys && rows == s_.heads * s_.queries &&
+                          kv_head_ + 1 < s_.kv_heads && !IsHalf(step_.inputs[1].dtype);
     loops_.attend(op_,
                   {.first = key,
                    .count = keys,
@@ -227,6 +230,8 @@ class RowBlock {
                    .key_stride = k.row_stride,
                    .values = v.data,
                    .value_stride = v.row_stride,
+                   .next_keys = foresees ? k.data + step_.inputs[1].strides[1] : nullptr,
+                   .next_values = foresees ? v.data + step_.inputs[2].strides[1] : nullptr,
                    .scores = space_.scores,
                    .packed_keys = space_.packed_keys,
                    .packed_values = space_.packed_values},

@@ -329,18 +329,34 @@ void AttendStrip(const Attention& op, const KeyBlock& block, float scale, Query*
            /*accumulate=*/true);
 }
 
-void Attend(const Attention& op, const KeyBlock& block, Query* queries, int64_t count) {
+HWY_INLINE void Fetch(const float* row, int64_t count) {
   constexpr int64_t kLineFloats = 16;
+  for (int64_t i = 0; i < count; i += kLineFloats) hwy::Prefetch(row + i);
+}
+
+// The rows of one head lie too far apart for the processor to see the next ones coming. So each
+// strip fetches the queries of the next, and its share of the next block.
+void Attend(const Attention& op, const KeyBlock& block, Query* queries, int64_t count) {
   const float scale = op.softcap > 0 ? op.scale / op.softcap : op.scale;
+  const auto fetch_strip = [&](int64_t first) HWY_ATTR {
+    for (int64_t r = first; r < std::min(count, first + kStripQueries); ++r) {
+      Fetch(queries[r].elements, block.depth);
+      Fetch(queries[r].result, block.width);
+    }
+  };
+  fetch_strip(0);
+  int64_t share = 0;
   if (block.packed_keys != nullptr) {
     PackKeys(block, scale);
     PackValues(block);
+    if (block.next_keys != nullptr) share = (block.count * kStripQueries + count - 1) / count;
   }
-  for (int64_t first = 0, rows = 0; first < count; first += rows) {
+  for (int64_t first = 0, rows = 0, key = 0; first < count; first += rows) {
     rows = count - first == 8 ? 4 : std::min(kStripQueries, count - first);
-    // The rows of one head lie too far apart for the processor to see the next ones coming.
-    for (int64_t r = first + rows; r < std::min(count, first + rows + kStripQueries); ++r) {
-      for (int64_t i = 0; i < block.depth; i += kLineFloats) hwy::Prefetch(queries[r].elements + i);
+    fetch_strip(first + rows);
+    for (const int64_t end = std::min(block.count, key + share); key < end; ++key) {
+      Fetch(block.next_keys + key * block.key_stride, block.depth);
+      Fetch(block.next_values + key * block.value_stride, block.width);
     }
     AttendStrip(op, block, scale, queries + first, rows);
   }

@@ -39,6 +39,9 @@ struct KeyBlock {
   int64_t key_stride;
   const float* values;
   int64_t value_stride;
+  // Those of the block that is likely to come next, with as many rows, to be fetched meanwhile.
+  const float* next_keys;  // May be null.
+  const float* next_values;
 
   // Scratch memory, each part on a cache line.
   float* scores;  // [kStripQueries, kScoreStride].

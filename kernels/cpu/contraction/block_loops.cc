@@ -116,15 +116,6 @@ void Copy(const Matrix<float>& from, const Block<float>& to) {
   }
 }
 
-void Scale(const float* from, int64_t count, float factor, float* to) {
-  const Floats d;
-  int64_t j = 0;
-  for (; j + kLanes <= count; j += kLanes) {
-    hn::StoreU(hn::Mul(hn::LoadU(d, from + j), hn::Set(d, factor)), d, to + j);
-  }
-  for (; j < count; ++j) to[j] = from[j] * factor;
-}
-
 template <Epilogue kEpilogue>
 HWY_NOINLINE void Activate(float* row, int64_t count) {
   const Floats d;
@@ -223,63 +214,8 @@ void Filter(const float* image, int64_t stride, const float* weights, const int6
   }
 }
 
-void AddBias(float* scores, const float* bias, int64_t count) {
-  const Floats d;
-  for (int64_t j = 0; j < count; j += kLanes) {
-    const Vector added =
-        j + kLanes <= count ? hn::LoadU(d, bias + j) : hn::LoadN(d, bias + j, count - j);
-    const Vector sum = hn::Add(hn::LoadU(d, scores + j), added);
-    hn::StoreU(hn::IfThenElse(hn::Eq(added, hn::Set(d, -INFINITY)), added, sum), d, scores + j);
-  }
-}
-
-void Hide(float* scores, const uint8_t* visible, int64_t count) {
-  const Floats d;
-  const hn::Rebind<int32_t, Floats> words;
-  int64_t j = 0;
-  for (; j + kLanes <= count; j += kLanes) {
-    const auto hidden =
-        hn::RebindMask(d, hn::Eq(LoadAs<int32_t>(words, visible + j), hn::Zero(words)));
-    hn::StoreU(hn::IfThenElse(hidden, hn::Set(d, -INFINITY), hn::LoadU(d, scores + j)), d,
-               scores + j);
-  }
-  for (; j < count; ++j) scores[j] = visible[j] != 0 ? scores[j] : -INFINITY;
-}
-
-float Weigh(float* scores, int64_t count, float& top) {
-  const Floats d;
-  const int64_t last = (count - 1) / kLanes * kLanes;
-  const Vector tail = hn::IfThenElse(hn::FirstN(d, count - last), hn::LoadU(d, scores + last),
-                                     hn::Set(d, -INFINITY));
-  hn::StoreU(tail, d, scores + last);
-  // Whether a NaN wins here does not matter: its weight is NaN either way.
-  Vector most = hn::Set(d, top);
-  Vector more = tail;
-  int64_t j = 0;
-  for (; j < last; j += 2 * kLanes) {
-    most = hn::Max(most, hn::LoadU(d, scores + j));
-    more = hn::Max(more, hn::LoadU(d, scores + j + kLanes));
-  }
-  top = hn::ReduceMax(d, hn::Max(most, more));
-  const Vector shift = hn::Set(d, top == -INFINITY ? 0 : top);
-  Vector sum = hn::Zero(d);
-  for (j = 0; j <= last; j += kLanes) {
-    const Vector x = hn::Sub(hn::LoadU(d, scores + j), shift);
-    // A weight this small adds nothing, and its products would be subnormal, which is slow.
-    const auto vanishes = hn::Lt(x, hn::Set(d, -70.0F));
-    const auto [biased, rest] = vmath::internal::Reduce(d, x);
-    const Vector kept = hn::IfThenZeroElse(
-        vanishes,
-        hn::Mul(vmath::internal::SmallExp(d, rest), vmath::internal::PowerOfTwo(d, biased)));
-    hn::StoreU(kept, d, scores + j);
-    sum = hn::Add(sum, kept);
-  }
-  return hn::ReduceSum(d, sum);
-}
-
 const BlockLoops* Table() {
-  static constexpr BlockLoops kLoops = {Widen,  Narrow,  Copy, Scale, Finish,
-                                        Filter, AddBias, Hide, Weigh};
+  static constexpr BlockLoops kLoops = {Widen, Narrow, Copy, Finish, Filter};
   return &kLoops;
 }
 

@@ -28,8 +28,6 @@ struct BlockLoops {
   void (*narrow)(DType dtype, const float* from, int64_t count, std::byte* to);
 
   void (*copy)(const Matrix<float>& from, const Block<float>& to);
-  // `to` may be `from`.
-  void (*scale)(const float* from, int64_t count, float factor, float* to);
   // block = epilogue(alpha * block + addend). The addend's data may be null.
   void (*finish)(const Block<float>& block, float alpha, const Matrix<float>& addend,
                  Epilogue epilogue);
@@ -38,13 +36,6 @@ struct BlockLoops {
   // kMostLanes elements further.
   void (*filter)(const float* image, int64_t stride, const float* weights, const int64_t* offsets,
                  int64_t taps, float bias, const Block<float>& out);
-
-  // These three take scores with room for kMostLanes more, which they may change. A bias of -inf
-  // gives -inf, whatever the score.
-  void (*add_bias)(float* scores, const float* bias, int64_t count);
-  void (*hide)(float* scores, const uint8_t* visible, int64_t count);
-  // Raises `top` to the largest score, turns each into exp(score - top), and returns their sum.
-  float (*weigh)(float* scores, int64_t count, float& top);
 };
 
 const BlockLoops& BestBlockLoops();

@@ -22,8 +22,8 @@ inline constexpr int64_t kSumBlock = 1024;
 // Short rows go through each pass together, so that the processor has others to work on while one
 // waits for its sum or its root.
 inline constexpr int64_t kLargestBatch = 16;
-inline int64_t BatchOf(int64_t length) {
-  return std::clamp<int64_t>(512 / length, 1, kLargestBatch);
+inline int64_t BatchOf(int64_t length, int64_t elements = 512) {
+  return std::clamp<int64_t>(elements / length, 1, kLargestBatch);
 }
 
 // exp(x) for x up to 0, within 3 ULP, and 0 below -87.7. Unlike a general one it
@@ -253,7 +253,18 @@ HWY_INLINE void WriteNormalized(const NormalizeOperands<T>& p, int64_t row, Fram
     part.Store(v, y + i);
   };
   if (scale != nullptr && span == 1) {
-    Walk<T>(0, length, [&](int64_t i, auto part) HWY_ATTR {
+    // Layer normalisation's usual case, with one fetch and no choice for each pair of vectors.
+    int64_t done = 0;
+    for (; bias != nullptr && !stream && done + 2 * kLanes<T> <= length; done += 2 * kLanes<T>) {
+      FetchAhead(x + done, ahead);
+      const Whole all;
+      HWY_UNROLL(2)
+      for (int64_t i = done; i < done + 2 * kLanes<T>; i += kLanes<T>) {
+        const V d = hn::Sub(hn::MulSub(all.Load(x + i), factor, shift), rest);
+        all.Store(hn::MulAdd(hn::Mul(d, inverse), all.Load(scale + i), all.Load(bias + i)), y + i);
+      }
+    }
+    Walk<T>(done, length, [&](int64_t i, auto part) HWY_ATTR {
       const V offset = bias != nullptr ? part.Load(bias + i) : Splat<T>(-0.0);
       store(hn::MulAdd(hn::Mul(centered(i, part), inverse), part.Load(scale + i), offset), i, part);
     });
@@ -270,18 +281,23 @@ HWY_INLINE void WriteNormalized(const NormalizeOperands<T>& p, int64_t row, Fram
 
 template <typename T>
 void Normalize(const NormalizeOperands<T>& p, int64_t begin, int64_t end) {
-  const int64_t batch = BatchOf(p.length);
+  const int64_t batch = BatchOf(p.length, 1536);
   const auto count = static_cast<T>(p.length);
   Frame<T> frames[kLargestBatch];
+  PowerSums<T> sums[kLargestBatch];
   Spread<T> spreads[kLargestBatch];
   for (int64_t first = begin; first < end; first += batch) {
     const int64_t rows = std::min(batch, end - first);
     for (int64_t r = 0; r < rows; ++r) {
+      sums[r] = SumsInFrame(p.x + (first + r) * p.length, p.length, Frame<T>{});
+    }
+    for (int64_t r = 0; r < rows; ++r) {
       const T* x = p.x + (first + r) * p.length;
       frames[r] = {};
-      PowerSums<T> sums = SumsInFrame(x, p.length, frames[r]);
-      if (Reframe(p.op.norm, sums, count, frames[r])) sums = SumsInFrame(x, p.length, frames[r]);
-      spreads[r] = SpreadOf(p.op, sums, count);
+      if (Reframe(p.op.norm, sums[r], count, frames[r])) {
+        sums[r] = SumsInFrame(x, p.length, frames[r]);
+      }
+      spreads[r] = SpreadOf(p.op, sums[r], count);
     }
     for (int64_t r = 0; r < rows; ++r) {
       WriteNormalized(p, first + r, frames[r], spreads[r], batch * p.length);
