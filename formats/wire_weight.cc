@@ -12,6 +12,12 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 
+bool IsPackedIntegers(const FieldDescriptor& field) {
+  const auto type = static_cast<WireFormatLite::FieldType>(field.type());
+  return field.is_repeated() && field.type() != FieldDescriptor::TYPE_BOOL &&
+         WireFormatLite::WireTypeForFieldType(type) == WireFormatLite::WIRETYPE_VARINT;
+}
+
 class Scale {
  public:
   Scale(const absl::Cord& wire, size_t limit) : stream_(&wire), input_(&stream_), limit_(limit) {}
@@ -32,6 +38,7 @@ class Scale {
     const bool delimited = field != nullptr && WireFormatLite::GetTagWireType(tag) ==
                                                    WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
     if (delimited && field->message_type() != nullptr) return WeighPart(*field->message_type());
+    if (delimited && IsPackedIntegers(*field)) return WeighIntegers();
     const int start = input_.CurrentPosition();
     if (!WireFormatLite::SkipField(&input_, tag)) return false;
     const size_t size = input_.CurrentPosition() - start + 1;
@@ -40,6 +47,18 @@ class Scale {
     } else if (&type != google::protobuf::Value::descriptor() || delimited || field == nullptr) {
       weight_ += std::max(size, kBytesPerValue);
     }
+    return true;
+  }
+
+  // One byte on the wire may become eight.
+  bool WeighIntegers() {
+    weight_ += kBytesPerValue;
+    const auto outer = input_.ReadLengthAndPushLimit();
+    for (uint64_t number = 0; input_.BytesUntilLimit() > 0 && !too_heavy();) {
+      if (!input_.ReadVarint64(&number)) return false;
+      weight_ += sizeof(number);
+    }
+    input_.PopLimit(outer);
     return true;
   }
 

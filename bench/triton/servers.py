@@ -21,6 +21,10 @@ from tritonclient.utils import InferenceServerException
 PATIENCE = 180
 
 
+class NotReadyError(Exception):
+    """A server did not start. Holds the end of its log."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Target:
     address: str
@@ -75,7 +79,7 @@ def _serving(
         deadline = time.monotonic() + PATIENCE
         while not _is_ready(address, models):
             if process.poll() is not None or time.monotonic() > deadline:
-                sys.exit(f"{command[0]} did not get ready:\n{log.read_text()[-4000:]}")
+                raise NotReadyError(log.read_text()[-4000:])
             time.sleep(0.5)
         yield address
     finally:
@@ -103,14 +107,23 @@ def tensord(
     return _serving(command, port, ["minilm"], work / "tensord.log", dict(os.environ))
 
 
-def pytriton(
-    model: Path, threads: int, work: Path, env: dict[str, str]
-) -> contextlib.AbstractContextManager[str]:
-    port = _free_port()
-    command = [sys.executable, peer.__file__, model, port, threads]
+@contextlib.contextmanager
+def pytriton(model: Path, threads: int, work: Path, env: dict[str, str]) -> Iterator[str]:
     models = [setup.name for setup in peer.setups(threads)]
     env = {**env, "PYTRITON_HOME": str(work / "pytriton")}
-    return _serving(command, port, models, work / "triton.log", env)
+    with contextlib.ExitStack() as stack:
+        # It gives a model's instances one second to find each other, which a busy machine misses.
+        for attempts_left in (2, 1, 0):
+            port = _free_port()
+            command = [sys.executable, peer.__file__, model, port, threads]
+            try:
+                server = _serving(command, port, models, work / "triton.log", env)
+                address = stack.enter_context(server)
+                break
+            except NotReadyError:
+                if attempts_left == 0:
+                    raise
+        yield address
 
 
 def _counts(target: Target) -> tuple[int, int, int]:

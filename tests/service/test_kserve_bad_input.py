@@ -132,11 +132,12 @@ def test_too_few_raw_entries(raw):
     "heavy",
     [
         request("echo", tensor("x", "FP32", [MIB], fp32_contents=np.zeros(MIB))),
+        request("echo", tensor("x", "INT64", [200_000], int64_contents=[0] * 200_000)),
         request("echo", TWO, raw_input_contents=[b""] * 100_000),
         request("echo", tensor("x", "BYTES", [1], bytes_contents=[b""] * 100_000)),
         request("echo", *[{}] * 100_000),
     ],
-    ids=["numbers", "raw entries", "strings", "inputs"],
+    ids=["floats", "short integers", "raw entries", "strings", "inputs"],
 )
 def test_a_message_is_weighed_before_it_is_parsed(raw, heavy):
     with refused("RESOURCE_EXHAUSTED", "--max-values-size", "raw_input_contents"):

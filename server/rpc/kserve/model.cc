@@ -37,9 +37,10 @@ std::optional<Shape> Recast(Dims shape, Dims from, Shape to) {
   for (size_t i = 0; i < shape.size(); ++i) {
     if (from[i] != kAnySize) {
       if (from[i] != shape[i]) return std::nullopt;
-    } else if (next = std::find(next, to.end(), kAnySize); next != to.end()) {
-      *next++ = shape[i];
+      continue;
     }
+    next = std::find(next, to.end(), kAnySize);
+    if (next != to.end()) *next++ = shape[i];
   }
   const absl::StatusOr<size_t> elements = CheckedByteSize(DType::kUInt8, to);
   if (!elements.ok() || std::cmp_not_equal(*elements, NumElements(shape))) return std::nullopt;
