@@ -20,10 +20,11 @@ int PlaceOf(const PlanNode& node, std::string_view name) {
   return it == parameters.end() ? -1 : static_cast<int>(it - parameters.begin());
 }
 
-bool DrawsNumbers(const Plan& plan, const PlanNode& node) {
-  if (PlaceOf(node, "seed") < 0) return false;
+// Whether it draws random numbers, or takes a scale or a mean from all rows.
+bool SeesTheBatch(const Plan& plan, const PlanNode& node) {
+  if (node.schema->name().starts_with("dynamic_quantize")) return true;
   const int training = PlaceOf(node, "training_mode");
-  if (training < 0) return true;
+  if (training < 0) return PlaceOf(node, "seed") >= 0;
   if (const int value = node.operands[training]; value != PlanNode::kNone) {
     const Tensor* mode = plan.constant(value);
     return mode == nullptr || mode->bytes() != 1 || *mode->data() != std::byte{0};
@@ -33,11 +34,13 @@ bool DrawsNumbers(const Plan& plan, const PlanNode& node) {
 }
 
 // The table's version, if the plan is one lookup of inline ids in a resident table; else 0.
-uint64_t TableOfLookup(const RunSpec& spec, const Plan& plan, const RunInputs& inputs) {
+uint64_t TableOfLookup(const RunSpec& spec, const Plan& plan, const RunInputs& inputs,
+                       bool on_gpu) {
   if (plan.nodes.size() != 1 || inputs.refs().size() != 1) return 0;
   const PlanNode& node = plan.nodes[0];
   const std::string_view op = node.schema->name();
-  if (op != "lookup_table" && op != "gather" && op != "embedding_bag") return 0;
+  // On the CPU, plain lookups lose more by a larger output than they save by being one job.
+  if (op != "embedding_bag" && !(on_gpu && (op == "lookup_table" || op == "gather"))) return 0;
   const int offsets = PlaceOf(node, "offsets");
   if (offsets >= 0 && node.operands[offsets] != PlanNode::kNone) return 0;
   const int ids = node.operands[1];
@@ -72,7 +75,7 @@ std::optional<Joinable> AsJoinable(const RunSpec& spec, const Scope& scope, cons
   }
   Joinable run{.max_rows = spec.max_batch};
   if (spec.max_batch <= 1) {
-    run.table = whole ? TableOfLookup(spec, plan, inputs) : 0;
+    run.table = whole ? TableOfLookup(spec, plan, inputs, target.gpu != nullptr) : 0;
     if (run.table == 0) return std::nullopt;
   }
 
@@ -106,7 +109,7 @@ std::optional<Joinable> AsJoinable(const RunSpec& spec, const Scope& scope, cons
 
 bool KeepsRowsApart(const Plan& plan) {
   return std::ranges::all_of(plan.nodes, [&](const PlanNode& node) {
-    return !node.measures && !DrawsNumbers(plan, node) &&
+    return !node.measures && !SeesTheBatch(plan, node) &&
            std::ranges::all_of(node.bodies,
                                [](const PlanBody& body) { return KeepsRowsApart(*body.plan); });
   });

@@ -24,8 +24,8 @@ struct Joinable {
 std::optional<Joinable> AsJoinable(const RunSpec& spec, const Scope& scope, const Plan& plan,
                                    const Binding* first, const Target& target, RunInputs& inputs);
 
-// False if a row's results depend on its place in the batch, as random numbers do, or if the
-// elements decide how many results there are.
+// False if an operator is known to give a row other results in a batch than alone, or if the
+// elements decide how many results there are. For the rest, max_batch is the client's promise.
 bool KeepsRowsApart(const Plan& plan);
 
 // The least size from `rows` on that batches come in: any up to 16, then four in each doubling, and

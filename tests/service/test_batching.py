@@ -28,6 +28,8 @@ class Bench:
         self.client.put("ones", np.ones((1, 1 << 20), np.float16), device="cpu")
         self.client.put("zeros", np.zeros((1, 1 << 20), np.int32), device="cpu")
         self.reset()
+        self.load()
+        self.new = self.memory()
 
     def reset(self):
         self.w = self.rng.standard_normal((TABLE_ROWS, self.width), np.float32)
@@ -87,18 +89,17 @@ class Bench:
         expected = np.tanh((self.w if w is None else w)[ids])
         np.testing.assert_allclose(wire.array(reply.outputs[0]), expected, atol=1e-6, strict=True)
 
+    def memory(self):
+        metrics = self.server.metrics()
+        return [metrics("tensord_memory_used_bytes", device=name) for name in ("cpu", self.device)]
+
     def await_idle(self):
+        """Waits until no more memory is in use than when the server was new."""
+
         def idle():
-            metrics = self.server.metrics()
-            # Each tensor on a GPU is rounded up.
-            spare = metrics("tensord_memory_used_bytes") - metrics("tensord_resident_bytes")
-            programs = sum(program.size_bytes for program in self.programs())
-            return spare < programs + 4096 and not metrics("tensord_batch_waiting_runs")
+            return all(now <= then for now, then in zip(self.memory(), self.new, strict=True))
 
-        wait_until(idle, "only tensors and programs hold memory")
-
-    def programs(self):
-        return self.stub.ListPrograms(wire.pb.ListProgramsRequest(), PATIENCE).programs
+        wait_until(idle, "all memory has come back")
 
 
 @pytest.fixture(scope="module")
@@ -123,6 +124,11 @@ def lend(bench):
 @pytest.fixture
 def cpu(cpu_bench):
     yield from lend(cpu_bench)
+
+
+@pytest.fixture
+def gpu(gpu_bench):
+    yield from lend(gpu_bench)
 
 
 @pytest.fixture(params=["cpu_bench", "gpu_bench"])
@@ -252,6 +258,10 @@ IRREGULAR = {
         Node("gemm", ["flat", "flat"], "z", trans_b=True),
     ],
     "random numbers": [*EMBED, Node("random_uniform_like", "y", "z")],
+    "one scale for all rows": [
+        Node("lookup_table", ["w", "ids"], "rows"),
+        Node("dynamic_quantize_linear", "rows", "z"),
+    ],
     "dropout": [*EMBED, Node("dropout", "y", "z", training_mode=True)],
     "sized by the elements": [
         *EMBED,
@@ -369,7 +379,6 @@ def test_a_batch_stops_when_all_its_callers_have_gone(cpu):
 
 def test_the_drain_finishes_what_waits(start_cpu_server):
     bench = Bench(start_cpu_server("--threads", 1, "--drain-timeout", "60s"), "cpu")
-    bench.load()
     ids = bench.ids()
     with bench.held():
         calls = [bench.queue(ids) for _ in range(3)]
@@ -426,15 +435,13 @@ def test_streams_keep_their_order_and_their_temporaries(cpu):
 
 
 @pytest.mark.parametrize("op", ["lookup_table", "gather"])
-def test_lookups_on_one_table_are_joined(bench, op):
-    inputs = [bench.ids(length=length)[0] for length in (LENGTH, LENGTH + 11)]
-    with bench.held(op=op, inputs=[{"ref": "w"}, inputs[0]]):
-        calls = [bench.queue({"ref": "w"}, ids, op=op) for ids in inputs]
-    assert joined(calls) == [2, 2]
+def test_lookups_on_one_table_are_joined_on_a_gpu(gpu, op):
+    inputs = [gpu.ids(length=length)[0] for length in (LENGTH, 11, 1, 300)]
+    with gpu.held(op=op, inputs=[{"ref": "w"}, inputs[0]]):
+        calls = [gpu.queue({"ref": "w"}, ids, op=op) for ids in inputs]
+    assert joined(calls) == [4] * 4
     for call, ids in zip(calls, inputs, strict=True):
-        np.testing.assert_array_equal(
-            wire.array(call.result().outputs[0]), bench.w[ids], strict=True
-        )
+        np.testing.assert_array_equal(wire.array(call.result().outputs[0]), gpu.w[ids], strict=True)
 
 
 def test_bags_of_equal_length_are_joined(cpu):
@@ -447,20 +454,17 @@ def test_bags_of_equal_length_are_joined(cpu):
         np.testing.assert_allclose(wire.array(call.result().outputs[0]), expected, atol=1e-4)
 
 
-def test_a_gather_along_another_axis_is_not_taken_for_a_lookup(cpu):
-    square = cpu.rng.random((300, 300), np.float32)
-    cpu.client.put("square", square)
-    inputs = cpu.rng.integers(0, 300, (2, 300))
-    with cpu.held():
-        calls = [
-            cpu.start(op="gather", inputs=[{"ref": "square"}, ids], attrs={"axis": 1})
-            for ids in inputs
-        ]
-        wait_until(
-            lambda: cpu.metric("batch_waiting_runs") + cpu.metric("queue_depth") == 3, "both wait"
-        )
+def test_a_gather_along_another_axis_is_not_taken_for_a_lookup(gpu):
+    # The result of each is square, so that its first axis looks like that of the ids.
+    square = gpu.rng.random((160, 160), np.float32)
+    gpu.client.put("square", square, device=gpu.device)
+    inputs = gpu.rng.integers(0, 160, (2, 160))
+    gather = {"op": "gather", "attrs": {"axis": 1}}
+    with gpu.held(**gather, inputs=[{"ref": "square"}, inputs[0]]):
+        calls = [gpu.queue({"ref": "square"}, ids, **gather) for ids in inputs]
     for call, ids in zip(calls, inputs, strict=True):
         np.testing.assert_array_equal(wire.array(call.result().outputs[0]), square[:, ids])
+    gpu.client.delete("square")
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
