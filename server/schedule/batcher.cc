@@ -70,8 +70,10 @@ Task<absl::StatusOr<Tensors>> Batcher::Execute(const Run& run) {
     const Verdict verdict = co_await Await<Verdict>(wait);
     if (verdict == Verdict::kJoined) co_return std::move(member.outputs);
   }
-  absl::StatusOr<Tensors> outputs = run.context.cancellation.status();
-  if (!member.stopped()) {
+  absl::StatusOr<Tensors> outputs;
+  if (member.stopped()) {
+    outputs = run.context.cancellation.status();
+  } else {
     outputs = co_await tensord::Execute(run.plan, run.values, run.first, run.context);
   }
   if (outputs.ok() && run.plan.segments.size() > 1) {

@@ -75,8 +75,10 @@ class Bench:
                 ahead = [self.start(inputs=[np.ones(MIB, np.uint8)], **upload) for _ in range(4)]
                 self.await_metric("queue_depth", 5)
                 filler = fields or {"program": "p", "inputs": [self.ids()]}
-                ahead += [self.start(**filler) for _ in range(4 if "op" in fields else 2)]
-                self.await_metric("queue_depth", 1 + len(ahead))
+                # One at a time: requests that race to compile a plan each get their own.
+                for _ in range(4 if "op" in fields else 2):
+                    ahead.append(self.start(**filler))
+                    self.await_metric("queue_depth", 1 + len(ahead))
             yield
         finally:
             endless.cancel()
@@ -117,6 +119,7 @@ def lend(bench):
     bench.load()
     yield bench
     bench.server.check()
+    assert "RAW:" not in bench.server.log(), "Abseil has complained"
     bench.load()
     bench.await_idle()
 
