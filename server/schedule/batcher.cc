@@ -80,7 +80,7 @@ Task<absl::StatusOr<Tensors>> Batcher::Execute(const Run& run) {
     const absl::MutexLock lock(mutex_);
     member.shapes->See(*outputs, member.rows());
   }
-  if (member.lane != nullptr) Leave(*member.lane, member.width);
+  if (member.lane != nullptr) Leave(*member.lane, member.width, 1);
   co_return outputs;
 }
 
@@ -128,6 +128,7 @@ bool Batcher::TryEnter(Member& member) {
   Lane& lane = LaneOf(run);
   if (lane.room <= 0 || !lane.waiting.empty()) return false;
   lane.room -= member.width;
+  ++lane.running;
   member.lane = &lane;
   return true;
 }
@@ -148,9 +149,10 @@ void Batcher::Wait(Member& member) {
   if (stopped) member.Resume(Verdict::kOutside);
 }
 
-void Batcher::Leave(Lane& lane, int width) {
+void Batcher::Leave(Lane& lane, int width, size_t runs) {
   absl::ReleasableMutexLock lock(mutex_);
   lane.room += width;
+  lane.running -= runs;
   const bool serve = Advance(lane);
   lock.Release();
   if (serve) StartServing(lane);
@@ -175,6 +177,11 @@ void Batcher::Gather(Lane& lane, Batch& batch) {
     return member->shapes == oldest->shapes && member->shapes->Allows(member->rows()) &&
            !member->stopped();
   };
+  // Executions share the pool's threads, so one that is much larger than the others ends much
+  // later, and its runs make the tail of the latencies.
+  const size_t all_runs = lane.running + lane.waiting.size();
+  const bool shares = lane.on_host && lane.width > 1;
+  const size_t most_runs = shares ? std::max<size_t>(4, (all_runs + 3) / 4) : all_runs;
   batch.members = {oldest};
   batch.rows = oldest->rows();
   // The most runs that need no padding, and their rows.
@@ -182,7 +189,7 @@ void Batcher::Gather(Lane& lane, Batch& batch) {
   int64_t exact_rows = 0;
   if (may_join(oldest)) {
     for (Member* member : lane.waiting) {
-      if (batch.rows == max_rows) break;
+      if (batch.rows == max_rows || batch.members.size() == most_runs) break;
       if (member == oldest || member->rows() > max_rows - batch.rows || !may_join(member)) continue;
       batch.members.push_back(member);
       batch.rows += member->rows();
@@ -211,6 +218,7 @@ void Batcher::Gather(Lane& lane, Batch& batch) {
   });
   counts_.waiting -= taken;
   lane.room -= batch.width;
+  lane.running += taken;
 }
 
 void Batcher::StartServing(Lane& lane) {
@@ -248,7 +256,7 @@ Detached Batcher::Serve(Lane& lane) {
     for (Member* member : batch.members) {
       member->Resume(joined ? Verdict::kJoined : Verdict::kOutside);
     }
-    Leave(lane, batch.width);
+    Leave(lane, batch.width, batch.members.size());
   }
   const absl::MutexLock lock(mutex_);
   --servers_;

@@ -56,13 +56,14 @@ class Batcher {
     int room = 0;          // What is left of the device, in the units of Member::width.
     int width = 0;         // The whole of it.
     bool serving = false;  // Serve is about to take runs.
+    size_t running = 0;    // Runs, not executions.
     std::deque<Member*> waiting;
   };
 
   // Returns false if the run must wait.
   bool TryEnter(Member& member);
   void Wait(Member& member);
-  void Leave(Lane& lane, int width);
+  void Leave(Lane& lane, int width, size_t runs);
   void StartServing(Lane& lane);
   // Runs the oldest run that waits, with those that can join it.
   Detached Serve(Lane& lane);

@@ -60,12 +60,16 @@ class Bench:
         self.await_metric("batch_waiting_runs", waiting + 1)
         return call
 
+    def endless(self):
+        """Starts 2^40 additions on the CPU."""
+        bags = [{"ref": "ones"}, {"ref": "zeros"}]
+        return self.start(op="embedding_bag", inputs=bags, device="cpu", encoding="text")
+
     @contextlib.contextmanager
     def held(self, **fields):
         """Keeps the device busy. On a GPU, runs of `fields` or of the program fill their lane."""
         self.await_metric("queue_depth", 0)
-        bags = [{"ref": "ones"}, {"ref": "zeros"}]
-        endless = self.start(op="embedding_bag", inputs=bags, device="cpu", encoding="text")
+        endless = self.endless()
         try:
             self.await_metric("queue_depth", 1)
             ahead = []
@@ -196,6 +200,17 @@ def test_the_sizes_of_batches(cpu, max_batch, rows, expected):
     assert joined(calls) == expected
     for call, ids in zip(calls, inputs, strict=True):
         cpu.check(call.result(), ids)
+
+
+def test_with_several_threads_no_batch_takes_all_that_waits(start_cpu_server):
+    bench = Bench(start_cpu_server("--threads", 2), "cpu")
+    ids = bench.ids()
+    with bench.held():
+        second = bench.endless()
+        bench.await_metric("queue_depth", 2)
+        calls = [bench.queue(ids) for _ in range(20)]
+    assert joined(calls)[0] == max(joined(calls)) == 5
+    second.cancel()
 
 
 def test_only_equal_shapes_and_dtypes_are_joined_and_the_oldest_goes_first(cpu):
