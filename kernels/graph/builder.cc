@@ -185,6 +185,9 @@ absl::StatusOr<Binding> Builder::Finish(Views outputs, absl::Span<const bool> ke
     }
   }
   PlanMemory(binding_, options_.optimize);
+  // Bindings are cached by their size, and most of what these two once held is gone.
+  binding_.steps.shrink_to_fit();
+  binding_.constants.shrink_to_fit();
   return std::move(binding_);
 }
 

@@ -17,6 +17,9 @@ class Spelling:
 
     def __init__(self, rng):
         self.rng = rng
+        self.clear()
+
+    def clear(self):
         self.nodes, self.inputs, self.constants = [], {}, {}
 
     def input(self, array):
@@ -150,6 +153,15 @@ def centered_twice(g, x):
     return g.Mul(g.Pow(g.Add(0.1, variance), -0.5), g.Sub(x, middle))
 
 
+def expanded(g, x, other=None):
+    middle = mean(g, x)
+    centered = g.Sub(x, middle)
+    inverse = g.Reciprocal(g.Sqrt(g.Add(mean(g, g.Mul(centered, centered)), 1e-3)))
+    factor = g.Mul(inverse, g.random(g.inputs[x].shape[-1]))
+    shift = g.Sub(g.random(g.inputs[x].shape[-1]), g.Mul(middle, factor))
+    return g.Add(g.Mul(other or x, factor), shift)
+
+
 def root_mean_square(g, x):
     return g.Sqrt(g.Add(mean(g, g.Pow(x, 2.0)), 0.1))
 
@@ -159,6 +171,7 @@ NORMS = {
     "bare": standardized,
     "two axes": lambda g, x: g.Mul(g.random(5, 21), standardized(g, x, (1, 2))),
     "centered twice": centered_twice,
+    "expanded": expanded,
     "rms": lambda g, x: g.Mul(g.random(21), g.Mul(x, g.Div(1.0, root_mean_square(g, x)))),
     "rms by reciprocal": lambda g, x: g.Mul(g.Reciprocal(root_mean_square(g, x)), x),
 }
@@ -173,6 +186,7 @@ def test_a_normalisation_is_one_step(g, check, name):
 NOT_NORMS = {
     "of columns": lambda g, x: standardized(g, x, (0,)),
     "of another": lambda g, x: g.Div(g.random(6, 6), root_mean_square(g, x)),
+    "expanded, of another": lambda g, x: expanded(g, x, g.random(6, 6)),
     "spread across": lambda g, x: g.Div(x, g.Transpose(root_mean_square(g, x))),
     "multiplied": lambda g, x: g.Mul(x, root_mean_square(g, x)),
     "of fourth powers": lambda g, x: g.Div(x, g.Sqrt(mean(g, g.Pow(x, 4.0)))),
@@ -332,3 +346,37 @@ def test_scores_and_weights_can_be_outputs(g, check, op):
 def test_the_heads_can_be_an_output_beside_their_join(g, check):
     y = attention(g, ADJUSTMENTS["lowest added"])
     assert kernels(check(y, g.nodes[-3].output[0])) == ["attention", "strided_copy"]
+
+
+def scattered(g, shape, may_scale):
+    """An operand of that shape, by way of a random order of axes, slice, scale and copy."""
+    order = g.rng.permutation(4) if g.rng.random() < 0.15 else [*g.rng.permutation(3), 3]
+    stored = np.int64(shape)[order]
+    margin = g.rng.integers(0, 2, 4)
+    x = g.random(*stored + margin)
+    if may_scale and g.rng.random() < 0.3:
+        x = g.Div(x, 1.5)
+    x = g.Transpose(g.Slice(x, margin, stored + margin), perm=np.argsort(order).tolist())
+    if may_scale and g.rng.random() < 0.3:
+        x = g.Mul(x, 0.7)
+    return g.Reshape(g.Reshape(x, [-1]), shape) if g.rng.random() < 0.3 else x
+
+
+def test_attention_in_random_layouts(g, check):
+    fused = 0
+    for _ in range(40):
+        g.clear()
+        batch, heads, queries, keys, depth, width = g.rng.integers(1, 5, 6).tolist()
+        shared = np.where(g.rng.random(2) < 0.2, 1, [batch, heads]).tolist()
+        q = scattered(g, [batch, heads, queries, depth], True)
+        k = scattered(g, [*shared, keys, depth], True)
+        scores = g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]))
+        for _ in range(g.rng.integers(3)):
+            shape = np.where(g.rng.random(4) < 0.5, 1, [batch, heads, queries, keys]).tolist()
+            mask = scattered(g, shape, False)
+            is_added = g.rng.random() < 0.5
+            scores = g.Add(scores, mask) if is_added else g.Where(g.Less(mask, 0.0), -3.0, scores)
+        y = g.MatMul(g.Softmax(scores, axis=-1), scattered(g, [*shared, keys, width], True))
+        order = [0, 2, 1, 3] if g.rng.random() < 0.6 else g.rng.permutation(4).tolist()
+        fused += "attention" in kernels(check(g.Transpose(y, perm=order)))
+    assert fused >= 24

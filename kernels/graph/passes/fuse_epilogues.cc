@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "kernels/graph/passes/passes.h"
+#include "kernels/graph/passes/patterns.h"
 #include "kernels/graph/primitives/contraction.h"
 #include "kernels/graph/primitives/map.h"
 #include "kernels/graph/primitives/packed.h"
-#include "kernels/graph/strides.h"
 
 namespace tensord {
 namespace {
@@ -36,18 +35,6 @@ Epilogue EpilogueOf(MapOp op) {
     case MapOp::kTanh: return Epilogue::kTanh;
     default: return Epilogue::kNone;
   }
-}
-
-// The same elements in another shape, if strides can say that. Neither is empty.
-std::optional<View> InShape(View x, Dims shape) {
-  std::optional<Shape> strides = StridesFor(x, shape);
-  if (!strides) return std::nullopt;
-  x.shape.assign(shape.begin(), shape.end());
-  x.strides = *std::move(strides);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (shape[axis] == 1) x.strides[axis] = 0;
-  }
-  return x;
 }
 
 // `addend` as the third input of `step`, if it can be.

@@ -20,11 +20,15 @@ class Matcher {
  public:
   explicit Matcher(const Patterns& patterns) : patterns_(patterns) {}
 
-  // `last` would divide by the deviation, or multiply by its inverse.
+  // `last` would divide by the deviation or multiply by its inverse, or end the expanded form.
   void TryEndingWith(Step& last) {
     const std::optional<Operation> operation = patterns_.AsOperation(&last);
     if (!operation) return;
     const auto& [first, second, unused] = operation->operands;
+    if (operation->op == MapOp::kAdd) {
+      if (!FuseExpanded(first, second, last)) FuseExpanded(second, first, last);
+      return;
+    }
     const bool multiplies = operation->op == MapOp::kMul;
     if (!multiplies && operation->op != MapOp::kDiv) return;
     if (Match(first, second, multiplies) || (multiplies && Match(second, first, true))) Fuse(last);
@@ -32,13 +36,8 @@ class Matcher {
 
  private:
   bool Match(const Operand& centered, const Operand& deviation, bool inverted) {
-    if (centered.view == nullptr || deviation.view == nullptr) return false;
-    parts_.clear();
-    const Step* mean = MeanUnderRoot(patterns_.Writer(*deviation.view), inverted);
-    if (mean == nullptr) return false;
-    shape_ = {mean->inputs[0].shape[0], mean->inputs[0].shape[1]};
-    const View* squared = Squared(*mean);
-    if (squared == nullptr || !Spreads(*deviation.view, 0)) return false;
+    const View* squared = DeviationOf(deviation, inverted);
+    if (squared == nullptr || centered.view == nullptr) return false;
     // Some exporters subtract the mean twice.
     const View* x = Uncentered(*squared);
     const View* again = x != nullptr ? Uncentered(*centered.view) : nullptr;
@@ -50,6 +49,55 @@ class Matcher {
     x_ = squared;
     op_.norm = Norm::kRootMeanSquare;
     return SameElements(Uncopied(*squared), Uncopied(*centered.view));
+  }
+
+  // TensorFlow's form: x * f + (shift - mean * f), where f is the scale over the deviation.
+  bool FuseExpanded(const Operand& scaled, const Operand& offset, Step& last) {
+    const std::optional<Operation> rest = patterns_.As(MapOp::kSub, SourceOf(offset));
+    const std::optional<Operation> product = patterns_.As(MapOp::kMul, SourceOf(scaled));
+    if (!rest || !product) return false;
+    const View* shift = rest->operands[0].view;
+    for (int i = 0; i < 4 && shift != nullptr; ++i) {
+      const Operand& f = product->operands[i / 2];
+      const std::optional<Operation> factors = patterns_.As(MapOp::kMul, SourceOf(f));
+      const View* centered = factors ? DeviationOf(factors->operands[i % 2], true) : nullptr;
+      x_ = centered != nullptr ? Uncentered(*centered) : nullptr;
+      if (x_ == nullptr) continue;
+      const View* scale = factors->operands[1 - i % 2].view;
+      const View* x = product->operands[1 - i / 2].view;
+      const View* means = FactorBeside(*f.view, rest->operands[1]);
+      if (scale == nullptr || x == nullptr || means == nullptr || !AreMeansOf(*means, *x) ||
+          !SameElements(Uncopied(*x), Uncopied(*x_)) || !Spreads(*scale, 1) ||
+          !Spreads(*shift, 1)) {
+        continue;
+      }
+      parts_.insert(parts_.end(),
+                    {SourceOf(f), SourceOf(scaled), SourceOf(rest->operands[1]), SourceOf(offset)});
+      op_.norm = Norm::kStandard;
+      Write(last, {*scale, *shift});
+      return true;
+    }
+    return false;
+  }
+
+  // What `factor` is multiplied by to give `product`.
+  const View* FactorBeside(const View& factor, const Operand& product) const {
+    const std::optional<Operation> operation = patterns_.As(MapOp::kMul, SourceOf(product));
+    for (int i = 0; operation && i < 2; ++i) {
+      const View* one = operation->operands[i].view;
+      if (one != nullptr && SameElements(*one, factor)) return operation->operands[1 - i].view;
+    }
+    return nullptr;
+  }
+
+  // Begins a match. Gives d, if each row of `deviation` repeats the root mean square of d's row.
+  const View* DeviationOf(const Operand& deviation, bool inverted) {
+    if (deviation.view == nullptr) return nullptr;
+    parts_.clear();
+    const Step* mean = MeanUnderRoot(patterns_.Writer(*deviation.view), inverted);
+    if (mean == nullptr) return nullptr;
+    shape_ = {mean->inputs[0].shape[0], mean->inputs[0].shape[1]};
+    return Spreads(*deviation.view, 0) ? Squared(*mean) : nullptr;
   }
 
   Step* Note(Step* step) {
@@ -110,14 +158,16 @@ class Matcher {
     if (!difference) return nullptr;
     const View* x = difference->operands[0].view;
     const View* means = difference->operands[1].view;
-    Step* mean = x != nullptr && means != nullptr ? patterns_.Writer(*means) : nullptr;
-    if (mean == nullptr || !IsMeanOfRows(*mean) || mean->inputs[0].shape[1] != shape_[1] ||
-        mean->primitive.As<ReduceAxis>()->summand != Summand::kPlain || !Spreads(*means, 0) ||
-        !SameElements(Uncopied(mean->inputs[0]), Uncopied(*x))) {
-      return nullptr;
-    }
-    parts_.insert(parts_.end(), {step, mean});
-    return mean->inputs.data();
+    if (x == nullptr || means == nullptr || !AreMeansOf(*means, *x)) return nullptr;
+    Note(step);
+    return Note(patterns_.Writer(*means))->inputs.data();
+  }
+
+  bool AreMeansOf(const View& means, const View& x) const {
+    const Step* mean = patterns_.Writer(means);
+    return mean != nullptr && IsMeanOfRows(*mean) && mean->inputs[0].shape[1] == shape_[1] &&
+           mean->primitive.As<ReduceAxis>()->summand == Summand::kPlain && Spreads(means, 0) &&
+           SameElements(Uncopied(mean->inputs[0]), Uncopied(x));
   }
 
   const View& Uncopied(const View& x) const {
@@ -133,9 +183,9 @@ class Matcher {
     return rows && rows->strides[1 - axis] == 0 && (rows->strides[axis] == 1 || shape_[axis] == 1);
   }
 
-  // If the one reader of `last` applies `op` with a number for each column, adds those to `inputs`
+  // If the one reader of `last` applies `op` with a number for each column, adds those to `columns`
   // and moves on to it.
-  bool Extend(MapOp op, Step*& last, Views& inputs) {
+  bool Extend(MapOp op, Step*& last, Views& columns) {
     Step* next = patterns_.OnlyReader(*last);
     const std::optional<Operation> operation = patterns_.As(op, next);
     for (int i = 0; operation && i < 2; ++i) {
@@ -143,7 +193,7 @@ class Matcher {
       const View* other = operation->operands[1 - i].view;
       if (value != nullptr && other != nullptr && SameElements(*value, last->outputs[0]) &&
           Spreads(*other, 1)) {
-        inputs.push_back(WithShape(*other, {1, shape_[1]}));
+        columns.push_back(*other);
         parts_.push_back(std::exchange(last, next));
         return true;
       }
@@ -154,12 +204,19 @@ class Matcher {
   void Fuse(Step& quotient) {
     if (!x_->dense()) return;
     Step* last = &quotient;
+    Views columns;
+    if (Extend(MapOp::kMul, last, columns)) Extend(MapOp::kAdd, last, columns);
+    Write(*last, columns);
+  }
+
+  // `columns` has nothing, the scale, or the scale and the shift.
+  void Write(Step& last, const Views& columns) const {
     Views inputs = {WithShape(*x_, shape_)};
-    if (Extend(MapOp::kMul, last, inputs)) Extend(MapOp::kAdd, last, inputs);
-    Replace(*last,
+    for (const View& row : columns) inputs.push_back(WithShape(row, {1, shape_[1]}));
+    Replace(last,
             {.primitive = op_,
              .inputs = std::move(inputs),
-             .outputs = {WithShape(last->outputs[0], shape_)},
+             .outputs = {WithShape(last.outputs[0], shape_)},
              .work_bytes = 3 * x_->bytes(),
              .overwritable = 1},
             parts_);
