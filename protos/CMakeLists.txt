@@ -8,6 +8,7 @@ endfunction()
 
 tensord_protos(tensord_protos tensord/v1/status.proto tensord/v1/tensor_service.proto)
 tensord_protos(tensord_onnx_protos tensord/onnx/v1/model.proto)
+tensord_protos(tensord_triton_protos tensord/triton/v1/config.proto)
 tensord_protos(tensord_grpc_protos
   grpc/health/v1/health.proto
   grpc/reflection/v1/reflection.proto

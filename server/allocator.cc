@@ -16,4 +16,11 @@ void TrimAllocator() {
 #endif
 }
 
+void PurgeAllocator() {
+#ifdef TENSORD_MIMALLOC
+  mi_collect(true);
+  malloc_trim(0);
+#endif
+}
+
 }  // namespace tensord

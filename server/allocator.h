@@ -8,6 +8,9 @@ namespace tensord {
 // server does not call them.
 void TrimAllocator();
 
+// The same, but at once and with all that this thread has freed: for after a load.
+void PurgeAllocator();
+
 }  // namespace tensord
 
 #endif  // TENSORD_SERVER_ALLOCATOR_H_

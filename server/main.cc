@@ -10,7 +10,9 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/ops/ops.h"
+#include "kernels/tensor/host_memory.h"
 #include "server/allocator.h"
+#include "server/models/folder_server.h"
 #include "server/options.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/log.h"
@@ -22,11 +24,12 @@ constexpr absl::Duration kTick = absl::Milliseconds(100);
 // How long health says NOT_SERVING after a GPU is lost, so that a prober sees it.
 constexpr absl::Duration kDelayAfterLoss = absl::Seconds(1);
 
-sigset_t StopSignals() {
+sigset_t TakenSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
   sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGHUP);
   return signals;
 }
 
@@ -68,12 +71,27 @@ Metrics::Labels MetricLabels(const Registry& registry, const Device& cpu, const 
   return labels;
 }
 
+std::vector<std::pair<std::string, size_t>> CountModels(const ModelFolder& folder) {
+  // In the order of ModelStatus::State. A stale one serves, but its last reload failed.
+  std::vector<std::pair<std::string, size_t>> counts = {
+      {"ready", 0}, {"loading", 0}, {"failed", 0}, {"unloaded", 0}, {"stale", 0}};
+  for (const ModelStatus& model : folder.List()) {
+    const bool stale = model.state == ModelStatus::State::kReady && !model.error.ok();
+    ++(stale ? counts.back() : counts[static_cast<size_t>(model.state)]).second;
+  }
+  return counts;
+}
+
 // The main thread's life: periodic chores, then the drain.
 class Supervisor {
  public:
-  Supervisor(const Options& options, Scheduler& scheduler, RpcServer& server,
+  Supervisor(const Options& options, Scheduler& scheduler, RpcServer& server, FolderServer* models,
              const std::atomic<bool>& gpu_lost)
-      : options_(options), scheduler_(scheduler), server_(server), gpu_lost_(gpu_lost) {}
+      : options_(options),
+        scheduler_(scheduler),
+        server_(server),
+        models_(models),
+        gpu_lost_(gpu_lost) {}
 
   void Run() {
     while (!gpu_lost_ && !Tick(kTick)) {
@@ -84,6 +102,7 @@ class Supervisor {
     const absl::Time refuse = absl::Now() + (gpu_lost_ ? kDelayAfterLoss : options_.drain_delay);
     while (absl::Now() < refuse && !Tick(std::min(kTick, refuse - absl::Now()))) {
     }
+    if (models_ != nullptr) models_->Stop();
     scheduler_.StartDraining();
     const absl::Time give_up = absl::Now() + options_.drain_timeout;
     while (server_.open_calls() != 0 && absl::Now() < give_up && !Tick(absl::Milliseconds(10))) {
@@ -94,11 +113,16 @@ class Supervisor {
   }
 
  private:
-  // Waits, then does the chores. Returns whether a signal came.
+  // Waits, then does the chores. Returns whether a signal to stop came.
   bool Tick(absl::Duration wait) {
-    const sigset_t signals = StopSignals();
+    const sigset_t signals = TakenSignals();
     const timespec timeout = absl::ToTimespec(std::max(wait, absl::ZeroDuration()));
-    const bool signalled = sigtimedwait(&signals, nullptr, &timeout) > 0;
+    const int signal = sigtimedwait(&signals, nullptr, &timeout);
+    if (signal == SIGHUP) {
+      Log(LogLevel::kInfo,
+          models_ != nullptr ? "reloading --model-dir" : "there is no --model-dir to reload");
+      if (models_ != nullptr) models_->ReloadSoon();
+    }
     const Scheduler::Parts& parts = scheduler_.parts();
     scheduler_.DropStopped();
     server_.InspectCalls(options_.stall_timeout);
@@ -109,12 +133,13 @@ class Supervisor {
       for (Accelerator* gpu : parts.placement.gpus()) gpu->Trim();
       last_tidied_ = absl::Now();
     }
-    return signalled;
+    return signal > 0 && signal != SIGHUP;
   }
 
   const Options& options_;
   Scheduler& scheduler_;
   RpcServer& server_;
+  FolderServer* const models_;  // Null without --model-dir.
   const std::atomic<bool>& gpu_lost_;
   absl::Time last_tidied_ = absl::Now();
 };
@@ -139,10 +164,15 @@ absl::Status Serve(const Options& options) {
   Scheduler scheduler({*workers, plans, store, admission, placement},
                       static_cast<int64_t>(options.max_requests));
   Metrics metrics(MetricLabels(registry, *cpu, gpus));
+  std::unique_ptr<FolderServer> models;
+  if (!options.model_dir.empty()) {
+    TD_ASSIGN_OR_RETURN(models, FolderServer::Open(options.model_dir, scheduler, programs));
+  }
   Service service{.scheduler = scheduler,
                   .programs = programs,
                   .metrics = metrics,
                   .limits = {options.max_message_size, options.max_values_size},
+                  .models = models.get(),
                   .kernel_tables = {&cpu->kernels()},
                   .limits_by_flag = options.Limits(),
                   .version = TENSORD_VERSION,
@@ -162,6 +192,7 @@ absl::Status Serve(const Options& options) {
       const auto [waiting, batches, joined_runs, failed] = scheduler.batch_counts();
       gauges.batching = {waiting, batches, joined_runs, failed};
       gauges.open_calls = server->open_calls();
+      if (models != nullptr) gauges.models = CountModels(*models);
       return gauges;
     }));
     Log(LogLevel::kInfo,
@@ -169,7 +200,17 @@ absl::Status Serve(const Options& options) {
   }
   Log(LogLevel::kInfo, absl::StrCat("listening on ", server->address()));
 
-  Supervisor(options, scheduler, *server, gpu_lost).Run();
+  if (models != nullptr) {
+    models->Start([&server, first = true]() mutable {
+      if (std::exchange(first, false)) {
+        server->ReportServing();
+        Log(LogLevel::kInfo, "ready");
+      }
+      TrimHostMemory(absl::ZeroDuration());
+      PurgeAllocator();
+    });
+  }
+  Supervisor(options, scheduler, *server, models.get(), gpu_lost).Run();
   return gpu_lost ? absl::InternalError("stopped, because a GPU was lost") : absl::OkStatus();
 }
 
@@ -182,7 +223,7 @@ int main(int argc, char** argv) {
   if (options == nullptr) return *std::get_if<int>(&parsed);
 
   // Before any thread starts, so that all inherit it and only the supervisor takes the signals.
-  const sigset_t signals = tensord::StopSignals();
+  const sigset_t signals = tensord::TakenSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   (void)std::signal(SIGPIPE, SIG_IGN);
 

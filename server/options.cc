@@ -108,12 +108,18 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
   constexpr uint64_t kHuge = uint64_t{1} << 60;
   const Reader devices = {"LIST", "auto, cpu, cuda, or a list such as cuda:0,cuda:1",
                           [&o](const std::string& text) { return ParseDevices(text, o.devices); }};
+  const Reader folder = {"FOLDER", "a folder",
+                         [&o](const std::string& text) { return o.model_dir = text, true; }};
   return {
       {"Addresses", "listen", "127.0.0.1:50051", Address(o.listen, false),
        "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free one. There is no "
        "authentication, so keep to addresses that only trusted clients reach."},
       {"Addresses", "metrics-listen", "127.0.0.1:9464", Address(o.metrics_listen, true),
        "Where to serve Prometheus metrics, at /metrics: HOST:PORT or off."},
+
+      {"Models", "model-dir", "", folder,
+       "Loads the .onnx, .json and .safetensors files there, and the models in Triton's layout. "
+       "SIGHUP loads what has changed."},
 
       {"Resources", "threads", "auto", Count(o.threads, 4096, available_threads),
        "Threads that compute. auto: what the affinity mask and the cgroup allow."},

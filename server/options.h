@@ -23,6 +23,7 @@ struct DeviceChoice {
 struct Options {
   std::string listen;
   std::string metrics_listen;  // Empty for none.
+  std::string model_dir;       // Empty for none.
 
   uint64_t threads = 0;
   DeviceChoice devices;

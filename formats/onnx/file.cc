@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
@@ -120,6 +121,46 @@ auto VisitTypedData(const v1::Tensor& message, DType dtype, Visit visit) {
   }
 }
 
+absl::Status WrongSize(DType dtype, Dims shape, size_t held, std::string_view unit) {
+  return BadModel("it is ", dtype, FormatDims(shape), ", but the file holds ", held, " ", unit,
+                  " for it");
+}
+
+absl::StatusOr<const Tensor*> ReadRange(const InputFile& file, uint64_t offset, uint64_t size,
+                                        DType dtype, Dims shape, ProgramSource& source) {
+  if (size != ByteSize(dtype, shape)) return WrongSize(dtype, shape, size, "bytes");
+  if (SaturatingAdd(offset, size) > file.size()) {
+    return BadModel("it needs ", size, " bytes from offset ", offset, ", but the file has only ",
+                    file.size());
+  }
+  TD_ASSIGN_OR_RETURN(const Tensor* tensor, source.AddConstant(dtype, shape));
+  TD_RETURN_IF_ERROR(file.Read(offset, size, tensor->data()));
+  for (size_t i = 0; dtype == DType::kBool && i < size; ++i) {
+    tensor->data()[i] = static_cast<std::byte>(tensor->data()[i] != std::byte{0});
+  }
+  return tensor;
+}
+
+absl::StatusOr<const Tensor*> ReadExternal(const v1::Tensor& message, DType dtype, Dims shape,
+                                           const Files& files, ProgramSource& source) {
+  std::string_view location;
+  uint64_t offset = 0;
+  uint64_t size = ByteSize(dtype, shape);
+  for (const v1::Tensor::Entry& entry : message.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() != "offset" && entry.key() != "length") continue;
+    if (!absl::SimpleAtoi(entry.value(), entry.key() == "offset" ? &offset : &size)) {
+      return BadModel("the ", entry.key(), " of its external data is ", Quote(entry.value()),
+                      ", but must be a whole number");
+    }
+  }
+  if (location.empty()) return BadModel("its external data has no location");
+  const absl::StatusOr<const InputFile*> file = files.open(location);
+  absl::StatusOr<const Tensor*> tensor =
+      file.ok() ? ReadRange(**file, offset, size, dtype, shape, source) : file.status();
+  return tensor.ok() ? tensor : Within("external data " + Quote(location), tensor.status());
+}
+
 }  // namespace
 
 absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Allowance& memory,
@@ -145,17 +186,24 @@ absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Allowance& me
   return absl::OkStatus();
 }
 
-absl::StatusOr<const Tensor*> ReadTensor(const v1::Tensor& message, DType dtype,
+absl::StatusOr<const Tensor*> ReadTensor(const v1::Tensor& message, DType dtype, const Files* files,
                                          ProgramSource& source) {
   const Dims shape(message.shape().data(), message.shape().size());
   const absl::StatusOr<size_t> bytes = CheckedByteSize(dtype, shape);
   if (!bytes.ok()) return BadModel(bytes.status().message());
+  if (files != nullptr) {
+    TD_RETURN_IF_ERROR(files->go_on());
+    if (message.external()) return ReadExternal(message, dtype, shape, *files, source);
+    if (message.has_raw_in_file()) {
+      const v1::Tensor::Range& range = message.raw_in_file();
+      return ReadRange(files->model, range.offset(), range.size(), dtype, shape, source);
+    }
+  }
   const bool raw = !message.raw().empty();
   const int64_t typed =
       VisitTypedData(message, dtype, [](const auto& field) { return field.size(); });
   if (raw ? message.raw().size() != *bytes : typed != NumElements(shape)) {
-    return BadModel("it is ", dtype, FormatDims(shape), ", but the file holds ",
-                    raw ? message.raw().size() : typed, raw ? " bytes" : " elements", " for it");
+    return WrongSize(dtype, shape, raw ? message.raw().size() : typed, raw ? "bytes" : "elements");
   }
   TD_ASSIGN_OR_RETURN(const Tensor* tensor, source.AddConstant(dtype, shape));
   if (*bytes == 0) return tensor;

@@ -2,7 +2,7 @@
 #ifndef TENSORD_FORMATS_ONNX_FILE_H_
 #define TENSORD_FORMATS_ONNX_FILE_H_
 
-#include "formats/program_source.h"
+#include "formats/onnx/import.h"
 #include "tensord/onnx/v1/model.pb.h"
 
 namespace tensord::onnx {
@@ -17,8 +17,8 @@ absl::Status BadModel(const Parts&... parts) {
 absl::Status ParseModel(const absl::Cord& file, int64_t max_nodes, Allowance& memory,
                         v1::Model& model);
 
-// Adds a tensor that the file holds to the source's constants.
-absl::StatusOr<const Tensor*> ReadTensor(const v1::Tensor& message, DType dtype,
+// Adds a tensor to the source's constants. `files` is null unless the model is on disk.
+absl::StatusOr<const Tensor*> ReadTensor(const v1::Tensor& message, DType dtype, const Files* files,
                                          ProgramSource& source);
 
 }  // namespace tensord::onnx

@@ -8,6 +8,7 @@
 #include "formats/onnx/contrib/contrib.h"
 #include "formats/onnx/file.h"
 #include "formats/onnx/idioms.h"
+#include "formats/onnx/outline.h"
 #include "formats/onnx/values.h"
 
 namespace tensord::onnx {
@@ -45,13 +46,13 @@ struct Frame {
 
 class Importer {
  public:
-  Importer(const v1::Model& model, const Weights& weights, const Registry& registry,
-           int64_t max_nodes, ProgramSource& source)
+  Importer(const v1::Model& model, const Weights& weights, const Files* files,
+           const Registry& registry, int64_t max_nodes, ProgramSource& source)
       : model_(model),
         registry_(registry),
         source_(source),
         draft_(source, max_nodes),
-        values_(weights, draft_, source) {}
+        values_(weights, files, draft_, source) {}
 
   absl::Status Run() {
     for (const v1::Function& function : model_.functions()) {
@@ -339,16 +340,34 @@ class Importer {
   bool located_ = false;
 };
 
-}  // namespace
-
-absl::Status Import(const absl::Cord& file, const Weights& weights, const Registry& registry,
-                    int64_t max_nodes, ProgramSource& source) {
+absl::Status ParseAndImport(const absl::Cord& file, const Weights& weights, const Files* files,
+                            const Registry& registry, int64_t max_nodes, ProgramSource& source) {
   const size_t before = source.memory.bytes();
   v1::Model model;
   TD_RETURN_IF_ERROR(ParseModel(file, max_nodes, source.memory, model));
   const size_t parsed = source.memory.bytes() - before;
-  TD_RETURN_IF_ERROR(Importer(model, weights, registry, max_nodes, source).Run());
+  TD_RETURN_IF_ERROR(Importer(model, weights, files, registry, max_nodes, source).Run());
   source.memory.Take(parsed);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Import(const absl::Cord& file, const Weights& weights, const Registry& registry,
+                    int64_t max_nodes, ProgramSource& source) {
+  return ParseAndImport(file, weights, nullptr, registry, max_nodes, source);
+}
+
+absl::Status Import(const Files& files, const Registry& registry, int64_t max_nodes,
+                    ProgramSource& source) {
+  if (files.model.size() > kMaxFileBytes) {
+    return BadModel("an ONNX file holds less than 2 GiB; save its initializers as external data");
+  }
+  const size_t before = source.memory.bytes();
+  TD_ASSIGN_OR_RETURN(const absl::Cord outline, ReadOutline(files.model, source.memory));
+  const size_t read = source.memory.bytes() - before;
+  TD_RETURN_IF_ERROR(ParseAndImport(outline, {}, &files, registry, max_nodes, source));
+  source.memory.Take(read);
   return absl::OkStatus();
 }
 

@@ -38,7 +38,7 @@ absl::StatusOr<int> ValueReader::AddTensor(std::string_view name, const v1::Tens
   if (!weights_.empty()) tensor_names_.insert(message.name());
   const std::optional<DType> dtype = draft_.NeedDType(message.dtype());
   const auto weight = weights_.find(message.name());
-  if (message.external() && weight == weights_.end()) {
+  if (message.external() && files_ == nullptr && weight == weights_.end()) {
     draft_.Lacks(Lack::kExternalData, Shown(message.name()));
     return draft_.AddInput(name, nullptr);
   }
@@ -46,7 +46,7 @@ absl::StatusOr<int> ValueReader::AddTensor(std::string_view name, const v1::Tens
   if (weight == weights_.end()) {
     const Tensor*& tensor = read_[&message];
     if (tensor == nullptr) {
-      TD_ASSIGN_OR_RETURN(tensor, ReadTensor(message, *dtype, source_));
+      TD_ASSIGN_OR_RETURN(tensor, ReadTensor(message, *dtype, files_, source_));
     }
     return draft_.AddInput(name, tensor);
   }

@@ -15,9 +15,9 @@ std::string Shown(std::string_view name);
 // What the server lacks is no error here: it goes on the draft's list, and the import goes on.
 class ValueReader {
  public:
-  // All three outlive it.
-  ValueReader(const Weights& weights, Draft& draft, ProgramSource& source)
-      : weights_(weights), draft_(draft), source_(source) {}
+  // All outlive it. `files` is null unless the model is on disk.
+  ValueReader(const Weights& weights, const Files* files, Draft& draft, ProgramSource& source)
+      : weights_(weights), files_(files), draft_(draft), source_(source) {}
 
   // Adds an input to the graph, a constant or a ref, and returns its number.
   absl::StatusOr<int> AddTensor(std::string_view name, const v1::Tensor& message);
@@ -32,6 +32,7 @@ class ValueReader {
 
  private:
   const Weights& weights_;
+  const Files* const files_;
   Draft& draft_;
   ProgramSource& source_;
   absl::flat_hash_set<std::string_view> tensor_names_;

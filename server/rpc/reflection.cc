@@ -17,9 +17,10 @@ constexpr std::array kServices = {"grpc.health.v1.Health", "grpc.reflection.v1.S
                                   "grpc.reflection.v1alpha.ServerReflection",
                                   "inference.GRPCInferenceService", "tensord.v1.TensorService"};
 
-// The messages of an ONNX file are in the pool too, but no method takes them.
+// The messages of an ONNX file and a config.pbtxt are in the pool too, but no method takes them.
 bool IsServed(const FileDescriptor* file) {
-  return file != nullptr && !file->package().starts_with("tensord.onnx.");
+  return file != nullptr && !file->package().starts_with("tensord.onnx.") &&
+         !file->package().starts_with("tensord.triton.");
 }
 
 void AddFile(const FileDescriptor& file, absl::flat_hash_set<const FileDescriptor*>& added,

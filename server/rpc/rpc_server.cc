@@ -93,8 +93,11 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
       return absl::FailedPreconditionError(absl::StrCat(
           "cannot listen on ", address, " (--listen): it is in use, or is not this machine's"));
     }
+    const bool ready = service_.models == nullptr;
+    for (const char* name : {"", kServiceName}) {
+      server_->GetHealthCheckService()->SetServingStatus(name, ready);
+    }
     address_ = is_unix ? address : absl::StrCat(address.substr(0, colon + 1), port);
-    server_->GetHealthCheckService()->SetServingStatus(kServiceName, true);
     return absl::OkStatus();
   }
 
@@ -105,9 +108,11 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     return calls_.size();
   }
 
+  void ReportServing() override { server_->GetHealthCheckService()->SetServingStatus(true); }
+
   void ReportNotServing() override {
     service_.stopping = true;
-    server_->GetHealthCheckService()->SetServingStatus(false);
+    server_->GetHealthCheckService()->Shutdown();
   }
 
   void InspectCalls(absl::Duration stall_timeout) override {

@@ -23,6 +23,8 @@ class RpcServer {
   virtual const std::string& address() const = 0;
   virtual size_t open_calls() const = 0;
 
+  // With a model folder, health answers NOT_SERVING until this is called.
+  virtual void ReportServing() = 0;
   // Health answers NOT_SERVING from now on.
   virtual void ReportNotServing() = 0;
   // Ends the calls whose clients have stalled, and the idle ones once the scheduler drains.

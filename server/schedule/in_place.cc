@@ -25,7 +25,7 @@ bool InPlaceUpdate::Find(const Plan& plan, const Binding& last, const RunInputs&
     const Store::Lookup* ref = slot >= 0 ? inputs.RefAt(values[slot]) : nullptr;
     if (ref == nullptr || ref->name != spec_.store_as[i]) continue;
     const Tensor& table = ref->found->tensor();
-    if (table.bytes() < kSmallestTable) continue;
+    if (table.bytes() < kSmallestTable || table.buffer->mapped()) continue;
     if (outputs.empty()) home_ = table.buffer->device();
     if (table.buffer->device() == home_) outputs.push_back(i);
   }

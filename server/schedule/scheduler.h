@@ -61,6 +61,8 @@ class Scheduler {
   bool draining() const { return draining_.load(std::memory_order_relaxed); }
 
   const Parts& parts() const { return parts_; }
+  // For whoever writes to the store without a run.
+  Turns& turns() { return turns_; }
 
  private:
   const Parts parts_;

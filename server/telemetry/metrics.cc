@@ -71,6 +71,10 @@ class GaugeCollector final : public prometheus::Collectable {
     out.Add("tensord_open_calls", "Calls under way, streams included.", gauges.open_calls);
     out.Add("tensord_resident_tensors", "Tensors kept on the server.", gauges.resident_tensors);
     out.Add("tensord_resident_bytes", "Their size, without replicas.", gauges.resident_bytes);
+    for (const auto& [state, count] : gauges.models) {
+      out.Add("tensord_models", "The versions and files of --model-dir.", count,
+              {{"state", state}});
+    }
     const Gauges::Batching& batching = gauges.batching;
     out.Add("tensord_batch_waiting_runs", "Runs that wait where they can be joined with others.",
             batching.waiting);

@@ -31,6 +31,8 @@ struct Gauges {
 
   std::vector<OfDevice> devices;
   Batching batching;
+  // The versions and files of --model-dir, by what became of them. Empty without one.
+  std::vector<std::pair<std::string, size_t>> models;
   size_t waiting_for_memory = 0;
   size_t open_calls = 0;
   size_t resident_tensors = 0;
