@@ -11,12 +11,11 @@
 namespace tensord {
 namespace {
 
-using Kind = ModelStatus::Kind;
 using State = ModelStatus::State;
 
 std::string Describe(const ModelStatus& status) {
   return absl::StrCat(
-      status.kind == Kind::kTensors ? "tensors " : "model ", Quote(status.name),
+      status.kind == ModelStatus::Kind::kTensors ? "tensors " : "model ", Quote(status.name),
       status.model_version == 0 ? "" : absl::StrCat(" version ", status.model_version));
 }
 
@@ -88,7 +87,7 @@ absl::Status Catalog::Reload(std::string_view name) {
   if (keys.empty() && !name.empty()) return NoSuchModel(name);
   // What is gone makes room, and a program's trial run may need the tensors.
   std::ranges::stable_sort(keys, {}, [&](const ModelKey& key) {
-    return std::pair(found.contains(key), key.kind == Kind::kProgram);
+    return std::pair(found.contains(key), key.kind == ModelStatus::Kind::kProgram);
   });
   for (const ModelKey& key : keys) {
     if (caller_.cancellation.stopped()) return DrainingError();
@@ -97,8 +96,9 @@ absl::Status Catalog::Reload(std::string_view name) {
     if (model == found.end()) {
       Install(key, {});
     } else if (old.begin()->second->status.state != State::kUnloaded) {
-      Versions next = key.kind == Kind::kProgram ? LoadPrograms(key, model->second, old)
-                                                 : LoadTensors(key, model->second, old);
+      Versions next = key.kind == ModelStatus::Kind::kProgram
+                          ? LoadPrograms(key, model->second, old)
+                          : LoadTensors(key, model->second, old);
       if (caller_.cancellation.stopped()) return DrainingError();
       Install(key, std::move(next));
     }
@@ -209,7 +209,7 @@ Catalog::Versions Catalog::LoadTensors(const ModelKey& key, const FoundModel& fo
 
 void Catalog::Install(const ModelKey& key, Versions versions) {
   const Versions old = VersionsOf(key);
-  if (key.kind == Kind::kTensors) {
+  if (key.kind == ModelStatus::Kind::kTensors) {
     const bool stays = !versions.empty() && versions.begin()->second->tensors != nullptr;
     if (!stays && !old.empty() && old.begin()->second->tensors != nullptr) {
       old.begin()->second->tensors->Withdraw();

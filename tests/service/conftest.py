@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import ROOT, Server, with_free_ports
+from harness import ROOT, Server, wait_until, with_free_ports
 
 
 def pytest_addoption(parser):
@@ -70,6 +70,18 @@ def start_module_server(bin_dir):
 def start_cpu_server(start_server):
     """As `start_server`, but alike on machines with and without a GPU."""
     return lambda *flags, **options: start_server("--devices", "cpu", *flags, **options)
+
+
+@pytest.fixture
+def serve(start_cpu_server, tmp_path):
+    """`serve(*flags)` returns a server that has loaded `tmp_path` as its --model-dir."""
+
+    def start(*flags, folder=tmp_path):
+        server = start_cpu_server("--model-dir", folder, "--threads", 2, *flags)
+        wait_until(lambda: server.health() == "SERVING", "the models are loaded")
+        return server
+
+    return start
 
 
 @pytest.fixture(scope="module")

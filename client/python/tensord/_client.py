@@ -2,8 +2,10 @@
 
 import builtins
 import contextlib
+import copy
 import itertools
 import os
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -66,6 +68,7 @@ class Client:
         self._channel = channel
         self._default_timeout = timeout
         self._stub = Stub(channel)
+        self._last = threading.local()
         # A result's size is not known beforehand, so every run goes through RunStream, which can
         # return any. A stream of one request looks unary on the wire and needs no writing thread.
         self._run_small: Any = channel.unary_stream(f"/{SERVICE}/RunStream")
@@ -135,6 +138,11 @@ class Client:
             single = isinstance(outputs, str)
         return results[0] if single else results
 
+    @property
+    def last_timing(self) -> pb.Timing:
+        """The server's times for this thread's last successful run, and its `joined_runs`."""
+        return getattr(self._last, "timing", pb.Timing())
+
     def explain(
         self,
         op: Runnable,
@@ -196,17 +204,44 @@ class Client:
         return Program(self, reply.program)
 
     def programs(self, *, timeout: float | None = None) -> builtins.list[Program]:
-        """Returns the loaded programs, sorted by name."""
+        """Returns the loaded programs, by name and version. All but the highest are pinned."""
         with _translating_errors():
             reply = self._stub.ListPrograms(pb.ListProgramsRequest(), self._timeout(timeout))
-        return [Program(self, info) for info in reply.programs]
+        highest = {info.name: info.model_version for info in reply.programs}
+        return [
+            Program(self, info, pinned=info.model_version != highest[info.name])
+            for info in reply.programs
+        ]
 
-    def program(self, name: str, *, timeout: float | None = None) -> Program:
-        """Returns a handle on a program that is loaded already."""
-        for program in self.programs(timeout=timeout):
-            if program.name == name:
-                return program
+    def program(
+        self, name: str, model_version: int = 0, *, timeout: float | None = None
+    ) -> Program:
+        """Returns a handle on a loaded program, pinned to `model_version` unless that is 0."""
+        probe = pb.RunRequest(program=name, model_version=model_version, explain="plan")
+        for _ in range(2):
+            for program in reversed(self.programs(timeout=timeout)):
+                if program.name == name and model_version in (0, program.model_version):
+                    program.pinned = model_version != 0
+                    return program
+            # A run's error tells loading from broken and unknown. Without one, it has just come.
+            with contextlib.suppress(_errors.InvalidArgumentError):
+                self._run(pb.RunStreamRequest(runs=[probe]), Upload(), timeout)
         raise _errors.NotFoundError(f"there is no program {name!r}", "PROGRAM_NOT_FOUND", name)
+
+    def list_models(self, *, timeout: float | None = None) -> builtins.list[pb.ModelStatus]:
+        """Says what the server found in its --model-dir, and what became of it."""
+        with _translating_errors():
+            return list(
+                self._stub.ListModels(pb.ListModelsRequest(), self._timeout(timeout)).models
+            )
+
+    def reload_models(
+        self, name: str = "", *, timeout: float | None = None
+    ) -> builtins.list[pb.ModelStatus]:
+        """Loads what has changed in --model-dir, or only `name`. A broken model raises nothing."""
+        request = pb.ReloadModelsRequest(name=name)
+        with _translating_errors():
+            return list(self._stub.ReloadModels(request, self._timeout(timeout)).models)
 
     def unload(self, program: str | Program, *, timeout: float | None = None) -> None:
         """Removes a program. Runs that have begun finish."""
@@ -306,6 +341,8 @@ class Client:
             (result,) = reply.first(pb.RunStreamResponse).results
             if result.HasField("error"):
                 raise _errors.from_message(result.error)
+            # A copy, since the message holds the outputs' bytes too.
+            self._last.timing = copy.copy(result.timing)
             return result, tuple(
                 self._stored(tensor, result.device) if tensor.ref else reply.array(tensor)
                 for tensor in result.outputs
@@ -327,6 +364,7 @@ def _describe(
         request.op = op
     elif isinstance(op, Program):
         request.program = op.name
+        request.model_version = op.model_version if op.pinned else 0
         places = (name for name in op.inputs if name not in parameters)
         inputs = [op.typed(next(places, ""), value) for value in inputs]
         parameters = {name: op.typed(name, value) for name, value in parameters.items()}

@@ -57,14 +57,20 @@ class Program:
     """A handle on a loaded program, from `load`, `program` or `programs`. Call it to run it.
 
     It stands for whatever the name holds when it is run; its attributes describe the version that
-    it was made for. Dropping the handle leaves the program on the server.
+    it was made for. A `pinned` one keeps to its `model_version` when a higher one comes. Dropping
+    the handle leaves the program on the server.
     """
 
-    def __init__(self, client: "Client", info: pb.ProgramInfo) -> None:
+    def __init__(self, client: "Client", info: pb.ProgramInfo, *, pinned: bool = False) -> None:
         self._client = client
         self.name = info.name
         self.version = info.version
+        #: The number of its folder in the server's --model-dir; 1 if it has none.
+        self.model_version = info.model_version
+        self.pinned = pinned
         self.device = info.device
+        self.max_batch = info.max_batch
+        self.precision = info.precision
         self.nbytes = info.size_bytes
         #: By name, in the order of their positions.
         self.inputs = {each.name: _spec(each) for each in info.inputs}
