@@ -84,7 +84,9 @@ absl::Status NotAModel(const absl::Cord& file, std::string_view otherwise) {
   const std::string head(file.Subcord(0, 64));
   const auto is_text = [](char c) { return absl::ascii_isprint(c) || absl::ascii_isspace(c); };
   std::string_view what = otherwise;
-  if (head.starts_with("version https://git-lfs")) {
+  if (head.empty()) {
+    what = "it is empty";
+  } else if (head.starts_with("version https://git-lfs")) {
     what = "it is a Git LFS pointer; `git lfs pull` fetches the model itself";
   } else if (head.starts_with("PK\x03\x04")) {
     what = "it is a zip archive, as a PyTorch checkpoint is; unpack it, or export it to ONNX";

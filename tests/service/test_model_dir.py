@@ -42,7 +42,7 @@ def test_files_become_programs(serve, tmp_path):
 
 def test_broken_models_are_reported_and_the_others_serve(serve, tmp_path):
     broken = {
-        "empty.onnx": (b"", "it has no graph"),
+        "empty.onnx": (b"", "it is empty"),
         "cut.onnx": (times(np.ones((2000, 3)))[:9000], "its 9000 bytes are cut short"),
         "lfs.onnx": ("version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         "latin.onnx": (b"\xef\xbb\xbf\xe9\xff", "it is text"),
