@@ -79,7 +79,9 @@ def test_weights_are_held_once(client, rng):
     before = client.info().devices[0].memory_used_bytes
     close(program(x, outputs="h"), x @ w.T)
     assert client.info().devices[0].memory_used_bytes < before + 0.1 * w.nbytes
-    with pytest.raises(tensord.InvalidArgumentError, match="merged into weights when the program was"):
+    with pytest.raises(
+        tensord.InvalidArgumentError, match="merged into weights when the program was"
+    ):
         program(x, outputs="t")
 
 
@@ -162,30 +164,31 @@ def test_unoptimised_programs_are_not_packed(start_cpu_server, rng):
     assert kernels(client, program, floats(rng, 2, 16)) == ["matmul"]
 
 
-class TestBesideGpus:
-    @pytest.fixture(scope="class")
-    def client(self, start_module_server):
-        return start_module_server("--threads", 2, program="tensord-emulated").client
+@pytest.fixture(scope="module")
+def beside_gpus(start_module_server):
+    return start_module_server("--threads", 2, program="tensord-emulated").client
 
-    def test_a_program_for_the_cpu_still_runs_on_a_gpu(self, client, rng):
-        x, w = floats(rng, 3, 20), floats(rng, 20, 24)
-        program = client.load("linear", linear(w), device="cpu")
-        assert kernels(client, program, x) == ["packed_matmul"]
-        assert kernels(client, program, x, device="cuda") == ["matmul"]
-        for device in ("", "cpu", "cuda", "auto"):
-            close(program(x, device=device), x @ w)
 
-    @pytest.mark.parametrize("precision", HALVES)
-    @pytest.mark.parametrize("home", ["cuda", "cpu"])
-    def test_half_precision_rounds_operands_and_results(self, client, rng, precision, home):
-        x, w, bias = floats(rng, 1, 3, 4, 4), floats(rng, 8, 3, 1, 1), floats(rng, 8)
-        v = floats(rng, 4, 16)
-        nodes = [node("Conv", ["x", "w", "bias"], ["h"]), node("MatMul", ["h", "v"], ["y"])]
-        source = model(nodes, ["x"], ["y"], {"w": w, "bias": bias, "v": v})
-        program = client.load("half", source, device=home, precision=precision)
-        half = HALVES[precision]
-        plan = client.explain(program, x, device="cuda")
-        sums = [step for step in plan.steps if step.kernel in ("convolution", "matmul")]
-        assert [step.outputs[0].dtype for step in sums] == [precision] * 2
-        expected = (np.einsum("bchw,fc->bfhw", x, w[:, :, 0, 0]) + bias[:, None, None]) @ v
-        close(program(x, device="cuda"), expected, 4 * float(ml_dtypes.finfo(half).eps))
+def test_a_program_for_the_cpu_still_runs_on_a_gpu(beside_gpus, rng):
+    x, w = floats(rng, 3, 20), floats(rng, 20, 24)
+    program = beside_gpus.load("linear", linear(w), device="cpu")
+    assert kernels(beside_gpus, program, x) == ["packed_matmul"]
+    assert kernels(beside_gpus, program, x, device="cuda") == ["matmul"]
+    for device in ("", "cpu", "cuda", "auto"):
+        close(program(x, device=device), x @ w)
+
+
+@pytest.mark.parametrize("precision", HALVES)
+@pytest.mark.parametrize("home", ["cuda", "cpu"])
+def test_half_precision_rounds_operands_and_results(beside_gpus, rng, precision, home):
+    x, w, bias = floats(rng, 1, 3, 4, 4), floats(rng, 8, 3, 1, 1), floats(rng, 8)
+    v = floats(rng, 4, 16)
+    nodes = [node("Conv", ["x", "w", "bias"], ["h"]), node("MatMul", ["h", "v"], ["y"])]
+    source = model(nodes, ["x"], ["y"], {"w": w, "bias": bias, "v": v})
+    program = beside_gpus.load("half", source, device=home, precision=precision)
+    half = HALVES[precision]
+    plan = beside_gpus.explain(program, x, device="cuda")
+    sums = [step for step in plan.steps if step.kernel in ("convolution", "matmul")]
+    assert [step.outputs[0].dtype for step in sums] == [precision] * 2
+    expected = (np.einsum("bchw,fc->bfhw", x, w[:, :, 0, 0]) + bias[:, None, None]) @ v
+    close(program(x, device="cuda"), expected, 4 * float(ml_dtypes.finfo(half).eps))

@@ -20,7 +20,7 @@ struct Term {
 };
 
 // Broadcasts the operands against each other. Fails if their shapes or dtypes do not fit. The
-// result is dense.
+// result is dense, or has its channels last if an operand does (layout.h).
 View Apply(Builder& b, MapOp op, std::initializer_list<Term> operands);
 
 // By ConvertElement. x itself if it has that dtype.
