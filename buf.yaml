@@ -5,9 +5,9 @@ lint:
   use:
     - STANDARD
   ignore_only:
-    # gRPC's standard services and KServe's keep the names that their clients know.
-    ENUM_VALUE_PREFIX: [protos/grpc, protos/inference]
-    ENUM_ZERO_VALUE_SUFFIX: [protos/grpc, protos/inference]
+    # gRPC's standard services, KServe's and Triton's configuration keep the names that users know.
+    ENUM_VALUE_PREFIX: [protos/grpc, protos/inference, protos/tensord/triton]
+    ENUM_ZERO_VALUE_SUFFIX: [protos/grpc, protos/inference, protos/tensord/triton]
     PACKAGE_VERSION_SUFFIX: [protos/inference]
     RPC_REQUEST_RESPONSE_UNIQUE: [protos/grpc, protos/inference]
     RPC_REQUEST_STANDARD_NAME: [protos/grpc, protos/inference]
