@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
 #include "kernels/tensor/error.h"
 #include "utf8_validity.h"
 
@@ -69,6 +70,7 @@ absl::StatusOr<std::string> InputFile::ReadText(Allowance& memory) const {
     return Invalid("it holds zero bytes, as UTF-16 and binary files do; save it as UTF-8 text");
   }
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   return text;
 }
 

@@ -26,7 +26,7 @@ class InputFile {
   // Fails unless all of these bytes are there.
   absl::Status Read(size_t offset, size_t bytes, void* into) const;
   absl::StatusOr<std::string> Read(size_t offset, size_t bytes, Allowance& memory) const;
-  // The whole of a UTF-8 file, without a byte order mark.
+  // The whole of a UTF-8 file, without a byte order mark, and with '\n' to end each line.
   absl::StatusOr<std::string> ReadText(Allowance& memory) const;
 
  private:

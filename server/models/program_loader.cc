@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "server/models/config_check.h"
 #include "server/models/program_file.h"
 #include "server/models/warm_up.h"
@@ -62,12 +60,8 @@ absl::Status ProgramLoader::ReadLabels(ModelConfig::Value& output) {
       const std::string text,
       ReadSmallText(config_footprint_.OpenWithin(home(), home(), output.label_filename),
                     kLargestLabels));
-  if (text.empty()) return absl::OkStatus();
-  const char line_end = absl::StrContains(text, '\n') ? '\n' : '\r';
-  for (const std::string_view line : absl::StrSplit(text, line_end)) {
-    output.labels.emplace_back(absl::StripSuffix(line, "\r"));
-  }
-  if (text.back() == line_end) output.labels.pop_back();
+  output.labels = absl::StrSplit(text, '\n');
+  if (output.labels.back().empty()) output.labels.pop_back();
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from google.protobuf import text_format
+from safetensors.numpy import save
 from tritonclient.grpc import model_config_pb2
 
 from model_folder import factor_of, states, status, times, wait_for_log, write
@@ -65,9 +66,10 @@ def add(folder, name, config, versions=(1,), onnx=None):
     [
         TUNED,
         "\ufeff" + TUNED.replace("\n", "\r\n"),
+        TUNED.replace("\n", "\r"),
         TUNED.replace("A comment", "é").encode("latin-1"),
     ],
-    ids=["plain", "windows", "latin-1"],
+    ids=["plain", "windows", "cr", "latin-1"],
 )
 def test_a_tuned_config_applies_and_the_rest_is_named(serve, tmp_path, saved):
     text_format.Parse(TUNED, model_config_pb2.ModelConfig())  # It is one that Triton would read.
@@ -173,3 +175,23 @@ def test_a_warmup_runs_on_its_own_data(serve, tmp_path):
     assert "has 4 bytes, but int32[2] takes 8" in errors.pop("short").message
     reasons = {name: error.reason for name, error in errors.items()}
     assert reasons == {"zeros": "VALUE_OUT_OF_RANGE", "with_zero": "VALUE_OUT_OF_RANGE"}
+
+
+def test_models_and_mapped_tensors_on_the_emulated_gpus(start_server, tmp_path):
+    groups = {
+        "": "{ kind: KIND_GPU }, { kind: KIND_CPU }",
+        "cuda": "{ kind: KIND_GPU }",
+        "cuda:1": "{ kind: KIND_GPU gpus: [1] }",
+    }
+    for i, group in enumerate(groups.values()):
+        add(tmp_path, f"m{i}", f"instance_group [{group}]", (2,))
+    add(tmp_path, "absent", "instance_group { kind: KIND_GPU gpus: [7] }")
+    table = np.arange(1 << 15, dtype=np.float32).reshape(-1, 4)
+    write(tmp_path / "t.safetensors", save({"w": table}))
+    client = start_server("--model-dir", tmp_path, program="tensord-emulated").client
+    client.reload_models()
+    for i, device in enumerate(groups):
+        assert (client.program(f"m{i}").device, factor_of(client, f"m{i}")) == (device, 2)
+    assert status(client, "absent").error.reason == "NO_SUCH_DEVICE"
+    rows = client.run("lookup_table", client.array("t/w"), [8191, 0], device="cuda:0")
+    np.testing.assert_array_equal(rows, table[[8191, 0]])

@@ -14,6 +14,7 @@ import tensord
 from harness import wait_until
 from model_folder import status, wait_for_log, write
 from tensord import Ref
+from tensord.v1 import tensor_service_pb2 as pb
 
 TABLE = np.arange(1 << 20, dtype=np.float32).reshape(-1, 64)  # 4 MiB.
 
@@ -187,3 +188,16 @@ def test_without_room_for_a_copy_the_tensors_are_unloaded(serve, tmp_path):
         client.get("t/w")
     client.reload_models()
     np.testing.assert_array_equal(client.run("lookup_table", Ref("t/w"), [9]), -TABLE[[9]])
+
+
+def test_a_slow_download_outlives_a_truncation_even_without_room(serve, tmp_path):
+    path = tmp_path / "t.safetensors"
+    table = np.arange(16 << 20, dtype=np.int32)
+    write(path, save({"w": table}))
+    server = serve("--max-memory", "32MiB")
+    replies = server.stub.GetTensor(pb.GetTensorRequest(name="t/w"))
+    first = next(replies)
+    os.truncate(path, 0)
+    assert status(server.client, "t").state == "failed"
+    received = first.tensor.data + b"".join(reply.chunk for reply in replies)
+    np.testing.assert_array_equal(np.frombuffer(received, np.int32), table)
