@@ -1,6 +1,7 @@
 """Serves an ONNX file under PyTriton, once for each setup: `peer.py FILE PORT THREADS`."""
 
 import dataclasses
+import signal
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,8 @@ def instance(path: str, threads: int) -> Callable[..., Any]:
 
 def main() -> None:
     path, port, threads = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    # Only an orderly end removes its shared memory and its temporary folders.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     config = TritonConfig(
         grpc_address="127.0.0.1", grpc_port=port, allow_http=False, allow_metrics=False
     )
