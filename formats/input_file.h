@@ -15,6 +15,8 @@ class InputFile {
   // Refuses anything else, such as a pipe, without waiting on it.
   static absl::StatusOr<InputFile> Open(const std::string& path);
 
+  // Takes over `descriptor`.
+  InputFile(int descriptor, size_t size) : descriptor_(descriptor), size_(size) {}
   InputFile(InputFile&& other) noexcept
       : descriptor_(std::exchange(other.descriptor_, -1)), size_(other.size_) {}
   InputFile& operator=(InputFile&&) = delete;
@@ -30,8 +32,6 @@ class InputFile {
   absl::StatusOr<std::string> ReadText(Allowance& memory) const;
 
  private:
-  InputFile(int descriptor, size_t size) : descriptor_(descriptor), size_(size) {}
-
   int descriptor_;
   size_t size_;
 };

@@ -50,8 +50,8 @@ absl::Status ReadEntry(const Value& entry, size_t data_start, StoredTensor& tens
   const auto* known = std::ranges::find(kDTypeNames, dtype);
   if (known == kDTypeNames.end()) {
     return MakeError(absl::StatusCode::kUnimplemented, "UNSUPPORTED_MODEL", "",
-                     absl::StrCat("this server lacks its dtype, ", Quote(dtype),
-                                  "; save it as one of ", kAnyType.ToString()));
+                     absl::StrCat("tensord lacks its dtype, ", Quote(dtype), "; save it as one of ",
+                                  kAnyType.ToString()));
   }
   tensor.dtype = kAllDTypes[known - kDTypeNames.begin()];
   TD_ASSIGN_OR_RETURN(tensor.shape, ReadSizes(entry, "shape"));
@@ -110,6 +110,10 @@ absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const InputFile& 
   if (end == file.size()) return tensors;
   return BadFile("its header describes ", end, " bytes, but it has ", file.size(),
                  end > file.size() ? ", so it is cut short" : ", so it is damaged");
+}
+
+std::string_view SafetensorsDTypeName(DType dtype) {
+  return kDTypeNames[static_cast<size_t>(dtype)];
 }
 
 }  // namespace tensord

@@ -21,6 +21,9 @@ struct StoredTensor {
 absl::StatusOr<std::vector<StoredTensor>> ReadSafetensorsIndex(const InputFile& file,
                                                                Allowance& memory);
 
+// As a header spells it: "F32".
+std::string_view SafetensorsDTypeName(DType dtype);
+
 }  // namespace tensord
 
 #endif  // TENSORD_FORMATS_SAFETENSORS_H_
