@@ -154,7 +154,11 @@ def test_a_temporary_name_is_refused_rather_than_lost(client):
 
 def test_each_status_has_its_class():
     classes = [getattr(tensord, name) for name in tensord.__all__ if name.endswith("Error")]
-    codes = [error.code for error in classes if error is not tensord.TensordError]
+    codes = [
+        error.code
+        for error in classes
+        if issubclass(error, tensord.TensordError) and error is not tensord.TensordError
+    ]
     assert sorted(codes, key=str) == sorted(set(grpc.StatusCode) - {grpc.StatusCode.OK}, key=str)
 
 

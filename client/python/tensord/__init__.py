@@ -5,6 +5,7 @@
 array([0. , 0.5, 1. , 1.5])
 """
 
+from tensord import xp
 from tensord._client import Client, connect
 from tensord._dtypes import DTYPES
 from tensord._errors import (
@@ -27,6 +28,9 @@ from tensord._errors import (
     UnknownError,
 )
 from tensord._graph import Graph, Node, Spec
+from tensord._lazy.evaluate import compute, explain, keep
+from tensord._lazy.expr import TracingError
+from tensord._lazy.tracing import TracedFunction
 from tensord._program import Explanation, Program
 from tensord._remote import Ref, RemoteArray
 
@@ -55,9 +59,15 @@ __all__ = [
     "ResourceExhaustedError",
     "Spec",
     "TensordError",
+    "TracedFunction",
+    "TracingError",
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
     "UnknownError",
+    "compute",
     "connect",
+    "explain",
+    "keep",
+    "xp",
 ]

@@ -16,6 +16,8 @@ import numpy.typing as npt
 from tensord import _errors, _request
 from tensord._dtypes import Array, as_array, dtype_name
 from tensord._graph import Graph, Node, names
+from tensord._lazy.link import Link
+from tensord._lazy.tracing import Tracer
 from tensord._program import Explanation, OnnxModel, Program, onnx_pieces
 from tensord._remote import Named, Ref, RemoteArray, name_of
 from tensord._transfer import Download, Upload
@@ -60,7 +62,7 @@ def _downloading(call: Any) -> Iterator[Download]:
         raise
 
 
-class Client:
+class Client(Tracer):
     """Calls one server. Threads may share it. Failures raise a subclass of TensordError."""
 
     def __init__(self, channel: grpc.Channel, *, timeout: float | None = None) -> None:
@@ -68,6 +70,7 @@ class Client:
         self._channel = channel
         self._default_timeout = timeout
         self._stub = Stub(channel)
+        self._link = Link(lambda: channel, timeout=timeout)
         self._last = threading.local()
         # A result's size is not known beforehand, so every run goes through RunStream, which can
         # return any. A stream of one request looks unary on the wire and needs no writing thread.
@@ -77,6 +80,7 @@ class Client:
         self._put: Any = channel.stream_unary(f"/{SERVICE}/PutTensor")
 
     def close(self) -> None:
+        self._link.close()
         self._channel.close()
 
     def __enter__(self) -> "Client":
@@ -259,6 +263,10 @@ class Client:
         timeout: float | None = None,
     ) -> RemoteArray:
         """Keeps `array` on the server under `name`, in place of what that held."""
+        if isinstance(array, RemoteArray) and array.device.client is self:
+            return array.copy().store(
+                name, device=device, idle_seconds=idle_seconds, timeout=timeout
+            )
         request = pb.PutTensorRequest(device=device, idle_seconds=idle_seconds)
         request.tensor.name = name
         upload = Upload()
@@ -333,6 +341,12 @@ class Client:
     def _run(
         self, message: pb.RunStreamRequest, upload: Upload, timeout: float | None
     ) -> tuple[pb.RunResponse, tuple[Array | RemoteArray, ...]]:
+        if upload.deferred:
+            result, arrays = self._link.run(message, upload, timeout)
+            return result, tuple(
+                self._stored(tensor, result.device) if array is None else array
+                for tensor, array in zip(result.outputs, arrays, strict=True)
+            )
         if upload.chunked:
             call = self._run_large(upload.messages(message), self._timeout(timeout))
         else:

@@ -22,10 +22,9 @@ def is_tensor(value: object) -> bool:
 
 
 def set_tensor(tensor: pb.Tensor, value: object, upload: Upload) -> None:
-    if isinstance(value, RemoteArray):
-        tensor.ref = value.name
-    elif isinstance(value, Ref):
-        tensor.ref, tensor.version = value.name, value.version
+    if isinstance(value, Ref | RemoteArray):
+        if not value.describe(tensor):
+            upload.defer(value, tensor)
     elif value is not None:
         upload.describe(as_array(value), tensor)
 

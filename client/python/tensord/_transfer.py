@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from google.protobuf.message import Message
@@ -66,6 +66,14 @@ class Upload:
     def __init__(self, *, chunks: bool = True) -> None:
         self._room = CHUNK_BYTES if chunks else sys.maxsize
         self.chunked: list[Array] = []
+        #: Remote arrays without a name, which the client's link has yet to fill in.
+        self.deferred: list[tuple[Any, pb.Tensor]] = []
+        self._defers = chunks
+
+    def defer(self, array: object, tensor: pb.Tensor) -> None:
+        if not self._defers:
+            raise TypeError(f"{array!r} cannot be a graph's constant; store() it under a name")
+        self.deferred.append((array, tensor))
 
     def describe(self, array: Array, tensor: pb.Tensor) -> None:
         """Fills `tensor`, with its bytes if the message has room. Call in the order of the wire."""

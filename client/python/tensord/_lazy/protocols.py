@@ -1,0 +1,182 @@
+"""Keeps NumPy's own functions lazy. One that the server cannot do raises, and downloads nothing."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensord._lazy import elementwise, indexing, products, reductions, shaping, ufuncs
+from tensord._lazy.build import Operand, cast, lift
+from tensord._lazy.expr import differ, shape_text
+from tensord._remote import RemoteArray
+
+_Function = Callable[..., Any]
+
+_OTHER_UFUNCS: dict[np.ufunc, _Function] = {
+    np.matmul: products.matmul,
+    np.vecdot: products.vecdot,
+    np.divmod: lambda a, b: tuple(ufuncs.apply(f, a, b) for f in (np.floor_divide, np.remainder)),
+}
+_METHODS: dict[tuple[np.ufunc, str], _Function] = {
+    (np.add, "reduce"): reductions.sum,
+    (np.multiply, "reduce"): reductions.prod,
+    (np.maximum, "reduce"): reductions.max,
+    (np.minimum, "reduce"): reductions.min,
+    (np.logical_or, "reduce"): reductions.any,
+    (np.logical_and, "reduce"): reductions.all,
+    (np.add, "accumulate"): reductions.cumsum,
+    (np.multiply, "accumulate"): reductions.cumprod,
+}
+
+
+def is_operand(value: object) -> bool:
+    """False for what an operator should leave to the other side."""
+    if isinstance(value, RemoteArray | int | float | complex | list | tuple | range):
+        return True
+    return getattr(value, "__array_ufunc__", True) is not None and (
+        hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    )
+
+
+def _unsupported(what: str) -> TypeError:
+    return TypeError(f"{what} cannot run on the server; download the array first, with .numpy()")
+
+
+def binary(ufunc: np.ufunc, a: Operand, b: Operand) -> Any:
+    """One of Python's operators."""
+    if not (is_operand(a) and is_operand(b)):
+        return NotImplemented
+    if ufunc is np.power and type(b) is int and b == 2:
+        return ufuncs.apply(np.square, a)  # As ndarray does, which shows in the dtype for bools.
+    return _OTHER_UFUNCS[ufunc](a, b) if ufunc in _OTHER_UFUNCS else ufuncs.apply(ufunc, a, b)
+
+
+def assign(out: Any, result: RemoteArray, what: str) -> Any:
+    """Puts a result into `out`, which keeps its dtype and shape."""
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot cast the output of {what} from {result.dtype} to {out.dtype}")
+    shape = out._shape if isinstance(out, RemoteArray) else out.shape
+    if result.ndim > len(shape) or any(
+        new != 1 and differ(new, old)
+        for new, old in zip(result._shape[::-1], shape[::-1], strict=False)
+    ):
+        shapes = f"{shape_text(result._shape)}, but its target has {shape_text(shape)}"
+        raise ValueError(f"the output of {what} has shape {shapes}")
+    out[...] = cast(result, out.dtype) if isinstance(out, RemoteArray) else np.asarray(result)
+    return out
+
+
+def in_place(ufunc: np.ufunc, a: RemoteArray, b: Operand) -> Any:
+    result = binary(ufunc, a, b)
+    if result is NotImplemented:
+        return result
+    if ufunc is np.matmul and (result.ndim != a.ndim or any(map(differ, result._shape, a._shape))):
+        raise ValueError(f"@= would change the shape from {a.shape} to {result.shape}")
+    if a._expr.weak:
+        return result  # A size stands for a Python number, which `n += 1` does not change.
+    return assign(a, result, ufunc.__name__)
+
+
+def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], options: Any) -> Any:
+    if not all(map(is_operand, inputs)):
+        return NotImplemented
+    name = f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}")
+    outs, mask = options.pop("out", ()), options.pop("where", True)
+    function = _METHODS.get((ufunc, method))
+    if function is not None:
+        options.setdefault("axis", 0)
+    elif method in ("__call__", "outer") and ufunc in ufuncs.RULES:
+        function = functools.partial(ufuncs.apply, ufunc)
+        if method == "outer":
+            a, b = map(lift, inputs)
+            inputs = (shaping.expand_dims(a, range(a.ndim, a.ndim + b.ndim)), b)
+    elif method == "__call__":
+        function = _OTHER_UFUNCS.get(ufunc)
+    if function is None or len(outs) > 1:
+        raise _unsupported(name)
+    if mask is not True and (not outs or method != "__call__"):
+        raise _unsupported(f"{name} with where= and no out=")
+    options = {key: value for key, value in options.items() if key != "dtype" or value is not None}
+    result = _call(name, function, inputs, options)
+    if not outs:
+        return result
+    if mask is not True:
+        result = ufuncs.where(mask, result, outs[0])
+    return assign(outs[0], result, name)
+
+
+def _call(name: str, function: _Function, args: Any, options: Mapping[str, Any]) -> Any:
+    try:
+        return function(*args, **options)
+    except TypeError:
+        try:
+            inspect.signature(function).bind(*args, **options)
+        except TypeError as mismatch:
+            raise _unsupported(f"{name} with these arguments ({mismatch})") from None
+        raise
+
+
+def _where(condition: Operand, *choices: Operand) -> Any:
+    return ufuncs.where(condition, *choices) if choices else indexing.nonzero(condition)
+
+
+def _array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
+    a, b = lift(a1), lift(a2)
+    a, b = (x.copy().keep() if None in x.shape else x for x in (a, b))
+    if a.shape != b.shape:
+        return False
+    return bool(((a == b) | ((a != a) & (b != b)) if equal_nan else a == b).all())
+
+
+def _allclose(a: Operand, b: Operand, *args: Any, **options: Any) -> bool:
+    return bool(elementwise.isclose(a, b, *args, **options).all())
+
+
+@functools.cache
+def _functions() -> dict[object, _Function]:
+    from tensord import xp
+
+    own: dict[str, _Function] = {
+        "allclose": _allclose,
+        "amax": xp.max,
+        "amin": xp.min,
+        "append": lambda a, values, axis=None: xp.concat([a, values], axis),
+        "argwhere": lambda a: xp.stack(xp.nonzero(a), 1),
+        "around": xp.round,
+        "array_equal": _array_equal,
+        "atleast_1d": lambda a: shaping.at_least(a, 1),
+        "atleast_2d": lambda a: shaping.at_least(a, 2),
+        "copy": lambda a: a.copy(),
+        "flatnonzero": lambda a: xp.nonzero(xp.ravel(a))[0],
+        "iscomplexobj": lambda a: False,
+        "isrealobj": lambda a: True,
+        "ndim": lambda a: a.ndim,
+        "shape": lambda a: a.shape,
+        "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
+        "where": _where,
+    }
+    table: dict[object, _Function] = {}
+    for theirs, ours in ((np.linalg, xp.linalg), (np, xp)):
+        for name in ours.__all__:
+            if inspect.isfunction(getattr(ours, name)) and name in vars(theirs):
+                table[getattr(theirs, name)] = getattr(ours, name)
+    return table | {getattr(np, name): function for name, function in own.items()}
+
+
+#: NumPy's names of parameters, where the standard has others.
+_RENAMED = {"a_min": "min", "a_max": "max"}
+
+
+def array_function(function: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
+    name = f"{function.__module__}.{function.__name__}"
+    if (ours := _functions().get(function)) is None:
+        raise _unsupported(name)
+    options = {_RENAMED.get(key, key): value for key, value in options.items()}
+    out = options.pop("out", None)
+    if function in (np.repeat, np.take, np.tile, np.take_along_axis) and len(args) == 1:
+        second = next((key for key in ("repeats", "indices", "reps") if key in options), None)
+        args += (options.pop(second),) if second else ()
+    result = _call(name, ours, args, options)
+    return result if out is None else assign(out, result, name)
