@@ -27,13 +27,16 @@ absl::StatusOr<FoundNotation> FindNotation(TableWalk walk, std::vector<std::stri
   if (layout.decimal != '\0') return FoundNotation{{layout.decimal, point.spaces}};
   std::string with_comma;
   std::string with_point;
-  bool integers = false;
+  // Bits of column numbers, wrapped around.
+  uint64_t with_integers = 0;
+  uint64_t with_points = 0;
   // An error is left to the next pass, which may find an earlier one.
   absl::StatusOr<bool> found;
   while ((found = walk.Next()).value_or(false)) {
     const std::string& text = walk.cell().text;
+    const uint64_t column = uint64_t{1} << (walk.column() % 64);
     if (text.find_first_of(".,") == std::string::npos) {
-      integers = true;
+      if (!IsMissing(text)) with_integers |= column;
       continue;
     }
     const bool by_point = ParseCell(text, point).has_value();
@@ -47,11 +50,15 @@ absl::StatusOr<FoundNotation> FindNotation(TableWalk walk, std::vector<std::stri
     }
     std::string& first = absl::StrContains(text, ',') ? with_comma : with_point;
     if (by_point && first.empty()) first = walk.Where();
+    if (by_point) with_points |= column;
   }
   if (!found.ok()) return FoundNotation{point};
   if (!with_comma.empty()) return Ambiguous(with_comma, ',');
-  if (!with_point.empty() && layout.delimiter == ';') return Ambiguous(with_point, '.');
-  if (!with_point.empty() && integers) {
+  // 950 above 1.200 looks like thousands, and 1.250 above 1.200 does not.
+  if (!with_point.empty() && (layout.delimiter == ';' || (with_integers & with_points) != 0)) {
+    return Ambiguous(with_point, '.');
+  }
+  if (!with_point.empty() && with_integers != 0) {
     notes.push_back(with_point + " is read with a decimal point; else give --thousands .");
   }
   return FoundNotation{point};
@@ -75,10 +82,12 @@ absl::Status NotANumber(const TableWalk& walk, const FoundNotation& found) {
   std::string advice;
   if (ParseCell(text, {'.', true}) || ParseCell(text, {',', true})) {
     advice = "; if the space marks thousands, give --thousands space";
-  } else if (walk.rows() == 1 || (walk.rows() == 2 && IsName(text))) {
-    advice = absl::StrCat("; if the line is a header, give --skip-rows ", walk.line());
-    if (walk.column() < layout.first_column + layout.width) {
-      absl::StrAppend(&advice, ", and if the column holds labels, --skip-columns ", walk.column());
+  } else {
+    if (!layout.has_header && (walk.rows() == 1 || (walk.rows() == 2 && IsName(text)))) {
+      advice = absl::StrCat("; if the line is a header, give --skip-rows ", walk.line());
+    }
+    if (walk.rows() == 1 && walk.column() == layout.first_column + 1 && layout.width > 1) {
+      absl::StrAppend(&advice, "; if the column holds labels, give --skip-columns ", walk.column());
     }
   }
   return Invalid(walk.Where(), " is not a number", advice);

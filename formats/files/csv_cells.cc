@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/tensor/error.h"
 
@@ -14,8 +15,6 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 constexpr size_t kLongestCell = size_t{1} << 16;
-
-bool IsAscii(std::string_view text) { return std::ranges::all_of(text, absl::ascii_isascii); }
 
 // Also takes off spaces that do not break or have no width, and a byte order mark.
 void Trim(std::string& cell) {
@@ -32,6 +31,25 @@ void Trim(std::string& cell) {
   while (std::ranges::any_of(kSpaces, take) || (code_page && take("\xa0"))) {
   }
   cell = std::string(text);
+}
+
+// With the signs of typography, and the wide forms of East Asian keyboards, as plain ones.
+std::string InAscii(std::string_view text) {
+  if (std::ranges::all_of(text, absl::ascii_isascii)) return std::string(text);
+  if (!IsUtf8(text))
+    return absl::StrReplaceAll(text, {{"\x96", "-"}, {"\xa0", "'"}, {"\x92", "'"}});
+  std::string plain = absl::StrReplaceAll(text, {{"\u2212", "-"},
+                                                 {"\u2013", "-"},
+                                                 {"\u00a0", "'"},
+                                                 {"\u2009", "'"},
+                                                 {"\u202f", "'"},
+                                                 {"\u2019", "'"},
+                                                 {"\u221e", "inf"}});
+  // U+FF01 to U+FF3F are '!' to '_'.
+  for (size_t at = 0; (at = plain.find("\xef\xbc", at)) != kNone;) {
+    plain.replace(at, 3, 1, static_cast<char>(plain[at + 2] - '\x80' + ' '));
+  }
+  return plain;
 }
 
 // Takes the separators out of "12,345,678". False unless the groups are of three.
@@ -129,17 +147,7 @@ std::optional<CellNumber> ParseCell(std::string_view text, Notation notation) {
   if (notation.decimal == '.' || !absl::StrContains(text, '.')) {
     if (const std::optional<Number> number = ParseNumber(text)) return CellNumber{*number};
   }
-  std::string plain(text);
-  if (!IsAscii(text)) {
-    plain = IsUtf8(text) ? absl::StrReplaceAll(text, {{"\u2212", "-"},
-                                                      {"\u2013", "-"},
-                                                      {"\u00a0", "'"},
-                                                      {"\u2009", "'"},
-                                                      {"\u202f", "'"},
-                                                      {"\u2019", "'"},
-                                                      {"\u221e", "inf"}})
-                         : absl::StrReplaceAll(text, {{"\x96", "-"}, {"\xa0", "'"}, {"\x92", "'"}});
-  }
+  std::string plain = InAscii(text);
   const char other = notation.Other().decimal;
   const size_t begin = plain.find_first_of("+-") == 0 ? 1 : 0;
   const size_t mark = plain.find(notation.decimal);
@@ -166,7 +174,8 @@ bool IsMissing(std::string_view text) {
          (text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')));
 }
 
-bool IsName(std::string_view text) {
+bool IsName(std::string_view cell) {
+  const std::string text = InAscii(cell);
   if (IsMissing(text)) return false;
   // A spreadsheet fills a cell with these when its number does not fit.
   if (text.size() > 1 && text.find_first_not_of('#') == kNone) return false;
@@ -181,6 +190,13 @@ bool IsName(std::string_view text) {
   const char first = text[text.find_first_not_of("+-.($<>~=\"' ")];
   if (absl::ascii_isdigit(first)) return letters > 3 && letters >= digits;
   return letters > 1 || (!absl::StrContains(text, '.') && !absl::StrContains("Ool", first));
+}
+
+bool HasNumberInIt(std::string_view text) {
+  for (const std::string_view word : absl::StrSplit(text, absl::ByAnyChar(" :="))) {
+    if (ParseCell(word, {'.'}) || ParseCell(word, {','})) return true;
+  }
+  return false;
 }
 
 }  // namespace tensord::files

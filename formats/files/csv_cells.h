@@ -60,7 +60,10 @@ std::optional<CellNumber> ParseCell(std::string_view text, Notation notation);
 bool IsMissing(std::string_view text);
 
 // Of text that is not a number: whether it could head a column, unlike "1.5x", "$3" or "O.5".
-bool IsName(std::string_view text);
+bool IsName(std::string_view cell);
+
+// As a word of its own: "about 3", "12 metres".
+bool HasNumberInIt(std::string_view text);
 
 }  // namespace tensord::files
 

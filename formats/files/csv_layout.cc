@@ -75,6 +75,12 @@ class Surveyor {
     layout_.first_line = body_[0].line;
     for (const SampleRow& row : body_) used_ = std::max(used_, row.used);
     TD_RETURN_IF_ERROR(FindHeader());
+    layout_.has_header = header_ != nullptr;
+    // In one column, no neighbour tells a header from a value with a remark.
+    if (used_ == 1 && !head_.empty() && HasNumberInIt(head_.back().corner)) {
+      return Invalid("line ", head_.back().line, ": ", head_.back().shown, " is not a number, but ",
+                     "has one in it; if it is a title, give --skip-rows ", layout_.body_line - 1);
+    }
     if (delimiter_is_guessed) TD_RETURN_IF_ERROR(CheckForOneColumn());
     if (!options_.skip_rows && header_ == nullptr) TD_RETURN_IF_ERROR(CheckForNumericHeader());
     TD_RETURN_IF_ERROR(FindIndex());
@@ -109,7 +115,9 @@ class Surveyor {
   void SplitHead() {
     constexpr size_t kMostNoted = 5;
     size_t count = 0;
-    while (count < body_.size() && IsText(body_[count])) ++count;
+    for (size_t i = 0; i < body_.size() && (IsText(body_[i]) || body_[i].used == 0); ++i) {
+      if (IsText(body_[i])) count = i + 1;
+    }
     // What pandas writes over an array: ,0,1,2
     if (count + 1 < body_.size() && body_[count].corner.empty() && body_[count].counts &&
         body_[count].numbers > 0 && body_[count].numbers == body_[count].cells - 1 &&
@@ -186,7 +194,7 @@ class Surveyor {
   absl::Status CheckForNumericHeader() {
     const SampleRow& first = body_[0];
     const Rows rest = body_.subspan(1);
-    if (rest.empty() || first.integers != first.used - layout_.label_columns)
+    if (rest.empty() || first.integers == 0 || first.integers != first.used - layout_.label_columns)
       return absl::OkStatus();
     const bool quoted = first.quoted == first.integers &&
                         std::ranges::none_of(rest, [](const SampleRow& r) { return r.quoted > 0; });

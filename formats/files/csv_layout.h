@@ -11,6 +11,7 @@ struct CsvLayout {
   Cursor::Position start;  // After a sep= line, and the lines that the user skips.
   int64_t body_line = 0;   // Rows before it are titles and headers.
   int64_t first_line = 0;  // Of the first row of numbers.
+  bool has_header = false;
   char delimiter = ',';
   int64_t label_columns = 0;  // These come first, and are not read.
   int64_t first_column = 0;   // Any between those and this one must be empty.

@@ -20,8 +20,9 @@ absl::Status TableWalk::SettleGap() {
   const Lines empty = std::exchange(gap_empty_, {});
   const bool one_column = layout_.width == 1 && layout_.first_column == 0;
   if (rows_ > 0 && one_column && layout_.missing) MakeUpRows(std::exchange(blank, {}).count);
-  if (rows_ > 0 && !layout_.skip_empty_rows &&
-      (empty.count > 0 || (one_column && blank.count > 0))) {
+  const bool doubtful = (empty.count > 0 && (rows_ > 0 || layout_.has_header)) ||
+                        (blank.count > 0 && rows_ > 0 && one_column);
+  if (doubtful && !layout_.skip_empty_rows) {
     return Invalid(
         "line ", empty.count > 0 ? empty.first : blank.first,
         empty.count > 0 ? " has only empty cells" : " is blank",
@@ -96,7 +97,10 @@ absl::StatusOr<bool> TableWalk::Next() {
     ++column_;
     in_row_ = !cell_.last;
     if (column_ > end ? !cell_.text.empty() : cell_.last && column_ < end) return Ragged();
-    if (column_ > layout_.first_column) {
+    if (layout_.skip_empty_rows && column_ == 1 && cell_.last && cell_.text.empty()) {
+      --rows_;
+      empty_.Add({1, line_});
+    } else if (column_ > layout_.first_column) {
       if (column_ <= end) return true;
     } else if (column_ > layout_.label_columns && !cell_.text.empty()) {
       return Invalid(Where(),
