@@ -2,12 +2,12 @@
 
 #include <stdexcept>
 
+#include "formats/byte_buffer.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
 #include "grpcpp/impl/client_unary_call.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/support/sync_stream.h"
-#include "server/rpc/byte_buffer.h"
 
 namespace tensord::bench {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/rpc/stream_call.h"
 
-#include "server/rpc/byte_buffer.h"
+#include "formats/byte_buffer.h"
 
 namespace tensord {
 

@@ -1,8 +1,8 @@
 #ifndef TENSORD_SERVER_RPC_UNARY_CALL_H_
 #define TENSORD_SERVER_RPC_UNARY_CALL_H_
 
+#include "formats/byte_buffer.h"
 #include "grpcpp/support/server_callback.h"
-#include "server/rpc/byte_buffer.h"
 #include "server/rpc/grpc_call.h"
 
 namespace tensord {

@@ -1,6 +1,6 @@
 // Between gRPC's buffers and cords, without copying payloads.
-#ifndef TENSORD_SERVER_RPC_BYTE_BUFFER_H_
-#define TENSORD_SERVER_RPC_BYTE_BUFFER_H_
+#ifndef TENSORD_FORMATS_BYTE_BUFFER_H_
+#define TENSORD_FORMATS_BYTE_BUFFER_H_
 
 #include <vector>
 
@@ -47,4 +47,4 @@ inline grpc::ByteBuffer ToByteBuffer(const absl::Cord& cord) {
 
 }  // namespace tensord
 
-#endif  // TENSORD_SERVER_RPC_BYTE_BUFFER_H_
+#endif  // TENSORD_FORMATS_BYTE_BUFFER_H_

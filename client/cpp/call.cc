@@ -1,0 +1,176 @@
+#include "client/cpp/call.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/random/random.h"
+#include "absl/time/time.h"
+#include "client/cpp/check.h"
+#include "client/cpp/messages.h"
+#include "tensord/v1/status.pb.h"
+
+namespace tensord::client {
+namespace {
+
+using Clock = Patience::Clock;
+using std::chrono::milliseconds;
+
+// Longer waits would overflow the clock.
+Clock::time_point Later(milliseconds wait) {
+  constexpr std::chrono::years kForever(100);
+  return wait == milliseconds::zero() || wait > kForever ? Clock::time_point::max()
+                                                         : Clock::now() + wait;
+}
+
+std::string Format(milliseconds time) { return absl::FormatDuration(absl::FromChrono(time)); }
+
+std::optional<Status> ServersOwn(const Ending& ending) {
+  v1::StatusDetails details;
+  if (!details.ParseFromString(ending.details)) return std::nullopt;
+  for (const google::protobuf::Any& detail : details.details()) {
+    v1::Error error;
+    if (detail.UnpackTo(&error)) {
+      return Status{ending.code, ending.message, error.reason(), error.subject()};
+    }
+  }
+  return std::nullopt;
+}
+
+// gRPC puts the cause behind a summary that says nothing.
+std::string_view Cause(std::string_view message) {
+  for (const std::string_view before : {"last error: ", "UNKNOWN: ", "UNAVAILABLE: "}) {
+    const size_t found = message.find(before);
+    if (found != std::string_view::npos) message.remove_prefix(found + before.size());
+  }
+  return message;
+}
+
+}  // namespace
+
+Call::Call(const Channel& channel, std::string_view method, Effect effect,
+           const CallOptions& options)
+    : channel_(channel),
+      method_(absl::StrCat(method.starts_with('/') ? "" : "/tensord.v1.TensorService/", method)),
+      effect_(effect),
+      options_(options),
+      timeout_(options.timeout.value_or(channel.options().timeout)),
+      patience_{.deadline = Later(timeout_), .cancel = options.cancel} {}
+
+Status Call::Attempt(absl::FunctionRef<Status()> attempt, absl::FunctionRef<bool()> restart) {
+  for (int retry = 0;; ++retry) {
+    Status status = Connect();
+    may_repeat_ = status.code == Code::kUnavailable;
+    if (status.ok()) {
+      status = attempt();
+      stream_.reset();
+    }
+    if (status.ok() || !may_repeat_ || retry >= channel_.options().retries) return status;
+    if (!restart() || !Pause(retry)) return patience_.cancelled() ? GaveUp() : status;
+  }
+}
+
+Status Call::Unary(const Message& request, Message& reply) {
+  return Attempt(
+      [&] {
+        Send(request, /*last=*/true);
+        TD_TRY(Receive(reply));
+        return Finish();
+      },
+      [] { return true; });
+}
+
+bool Call::Send(const Message& message, bool last) {
+  if (stream_ == nullptr) stream_ = channel_.Start(method_, patience_);
+  return stream_->Write(message.SerializeAsCord(), last);
+}
+
+Status Call::Receive(Message& message) {
+  absl::Cord bytes;
+  if (!stream_->Read(bytes)) {
+    TD_TRY(Ended());
+    return BadReply("it ends too early");
+  }
+  if (message.ParseFromString(bytes)) return {};
+  return BadReply("it is not a ", message.GetTypeName());
+}
+
+Status Call::Finish() {
+  absl::Cord bytes;
+  return stream_->Read(bytes) ? BadReply("it goes on past its end") : Ended();
+}
+
+void Call::Report(const Progress& progress) const {
+  if (options_.progress) options_.progress(progress);
+}
+
+Status Call::Connect() {
+  if (patience_.cancelled() || Clock::now() >= patience_.deadline) return GaveUp();
+  const ConnectOptions& options = channel_.options();
+  Patience patience = patience_;
+  patience.deadline = std::min(patience.deadline, Later(options.connect_timeout));
+  const Channel::State state = channel_.AwaitConnection(patience);
+  if (state == Channel::State::kReady) return {};
+
+  std::string cause = absl::StrCat(
+      "no answer within ",
+      Format(patience.deadline == patience_.deadline ? timeout_ : options.connect_timeout));
+  if (state == Channel::State::kFailed) {
+    // Only a failed call tells the cause. This one does no harm if it gets through after all.
+    const std::unique_ptr<Stream> probe = channel_.Start(std::string(kHealthMethod), patience);
+    absl::Cord nothing;
+    probe->Write(nothing, /*last=*/true);
+    if (probe->Read(nothing)) return {};
+    const Ending ending = probe->Finish();
+    if (channel_.AwaitConnection(patience) == Channel::State::kReady) return {};
+    cause = Cause(ending.message);
+  }
+  if (patience_.cancelled()) return GaveUp();
+  return {Code::kUnavailable, absl::StrCat("cannot connect to ", options.address, ": ", cause),
+          std::string(kNotConnected), options.address};
+}
+
+Status Call::Ended() {
+  Ending ending = stream_->Finish();
+  if (ending.code == Code::kOk) return {};
+  ending.code = ReadCode(static_cast<int>(ending.code));
+  if (std::optional<Status> status = ServersOwn(ending)) {
+    may_repeat_ = ending.code == Code::kUnavailable;
+    return *std::move(status);
+  }
+  if (patience_.cancelled() ||
+      (ending.code == Code::kDeadlineExceeded && timeout_ != milliseconds::zero())) {
+    return GaveUp();
+  }
+  if (ending.code != Code::kUnavailable) {
+    if (!ending.message.empty()) return {ending.code, ending.message};
+    return {ending.code, absl::StrCat(method_, " failed with ", CodeName(ending.code))};
+  }
+  may_repeat_ = effect_ == Effect::kReads;
+  const std::string& address = channel_.options().address;
+  return {Code::kUnavailable,
+          absl::StrCat("lost the connection to ", address, ": ", ending.message,
+                       may_repeat_ ? "" : "; the call may have taken effect"),
+          std::string(kConnectionLost), address};
+}
+
+Status Call::GaveUp() const {
+  if (patience_.cancelled()) return {Code::kCancelled, "the call was cancelled"};
+  return {Code::kDeadlineExceeded, absl::StrCat("the call to ", channel_.options().address,
+                                                " did not finish within ", Format(timeout_))};
+}
+
+// False if there is no time for another attempt.
+bool Call::Pause(int retry) const {
+  const int usual = std::min(100 << std::min(retry, 5), 2000);
+  // Clients that were refused together must not come back together.
+  absl::BitGen random;
+  const Clock::time_point end =
+      Clock::now() + milliseconds(absl::Uniform(random, usual * 3 / 4, usual * 5 / 4));
+  if (end >= patience_.deadline) return false;
+  while (Clock::now() < end && !patience_.cancelled()) {
+    std::this_thread::sleep_until(std::min(end, Clock::now() + Patience::kPollInterval));
+  }
+  return !patience_.cancelled();
+}
+
+}  // namespace tensord::client

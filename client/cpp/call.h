@@ -1,0 +1,59 @@
+// One call of the client with all its attempts: its deadline, its retries and its errors.
+#ifndef TENSORD_CLIENT_CPP_CALL_H_
+#define TENSORD_CLIENT_CPP_CALL_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "client/cpp/channel.h"
+#include "google/protobuf/message_lite.h"
+
+namespace tensord::client {
+
+inline constexpr std::string_view kHealthMethod = "/grpc.health.v1.Health/Check";
+
+enum class Effect : uint8_t { kReads, kChanges };
+
+class Call {
+ public:
+  using Message = google::protobuf::MessageLite;
+
+  // `method` is one of TensorService, or a whole path. The channel and the options must outlive it.
+  Call(const Channel& channel, std::string_view method, Effect effect, const CallOptions& options);
+
+  // Runs `attempt`, which talks through the methods below, until it succeeds or may not be run
+  // again. `restart` undoes what the last attempt did on this side, or returns false.
+  Status Attempt(absl::FunctionRef<Status()> attempt, absl::FunctionRef<bool()> restart);
+  // The whole of a call that has one message each way. It may be used again, for the next page.
+  Status Unary(const Message& request, Message& reply);
+
+  // False if the call has ended; Receive or Finish then says why.
+  bool Send(const Message& message, bool last);
+  // Fails if the call ends instead.
+  Status Receive(Message& message);
+  // Fails if a message comes instead.
+  Status Finish();
+
+  void Report(const Progress& progress) const;
+
+ private:
+  Status Connect();
+  Status Ended();
+  Status GaveUp() const;
+  bool Pause(int retry) const;
+
+  const Channel& channel_;
+  const std::string method_;
+  const Effect effect_;
+  const CallOptions& options_;
+  std::chrono::milliseconds timeout_;
+  Patience patience_;
+  std::unique_ptr<Stream> stream_;
+  bool may_repeat_ = false;  // Of the last attempt.
+};
+
+}  // namespace tensord::client
+
+#endif  // TENSORD_CLIENT_CPP_CALL_H_
