@@ -3,7 +3,7 @@
 # newer and, for GPUs, NVIDIA's driver.
 
 largest_mib=50
-programs=(tensord tensord-load)
+programs=(tensord tensorctl tensord-load)
 libraries=()
 built=${root:?}/build-package
 build package "${programs[@]}"

@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(tensorctl ${sources})
+target_link_libraries(tensorctl PRIVATE tensord_client_objects tensord_files absl::log_globals)
+target_compile_definitions(tensorctl PRIVATE TENSORD_VERSION="${PROJECT_VERSION}")
+tensord_compile_quickly(tensorctl)
