@@ -53,19 +53,19 @@ class Device(str):
 
 
 def _forward(ufunc: np.ufunc) -> _Operator:
-    return lambda self, other: protocols.binary(ufunc, self, other)
+    return lambda self, other: protocols.operate(ufunc, self, other)
 
 
 def _operators(ufunc: np.ufunc) -> tuple[_Operator, _Operator, _Operator]:
     return (
         _forward(ufunc),
-        lambda self, other: protocols.binary(ufunc, other, self),
+        lambda self, other: protocols.operate(ufunc, other, self),
         lambda self, other: protocols.in_place(ufunc, self, other),
     )
 
 
 def _unary(ufunc: np.ufunc) -> Callable[["RemoteArray"], "RemoteArray"]:
-    return lambda self: ufuncs.apply(ufunc, self)
+    return lambda self: protocols.operate(ufunc, self)
 
 
 class RemoteArray:
@@ -451,5 +451,4 @@ from tensord._lazy import (  # noqa: E402
     reductions,
     shaping,
     sorting,
-    ufuncs,
 )

@@ -90,6 +90,7 @@ def node(
     inputs: Sequence[RemoteArray],
     dtype: DType,
     shape: Sequence[Size | None],
+    /,
     **attrs: Any,
 ) -> RemoteArray:
     """Applies one of the server's operators. None in `shape` is a size that depends on data."""
@@ -133,11 +134,7 @@ def size_operand(size: Size) -> Operand:
 
 def weakened(x: RemoteArray) -> RemoteArray:
     e = x._expr
-    if e.weak:
-        return x
-    if e.source is not None:
-        return wrap(Expr(ALIAS, (e,), e.dtype, e.shape, weak=True))
-    return wrap(Expr(e.op, e.inputs, e.dtype, e.shape, e.attrs, client=e.client, weak=True))
+    return x if e.weak else wrap(Expr(ALIAS, (e,), e.dtype, e.shape, weak=True))
 
 
 def to_size(size: Operand) -> Size:

@@ -56,8 +56,8 @@ def check_computable(expr: Expr) -> None:
         raise TracingError(
             "this value depends on an argument of a traced function, so it exists only when the "
             "program runs, and Python's if, while, range, len, float or NumPy cannot read it. "
-            "Choose with xp.where, use x.shape[0] for len(x), or pass the value as a Python "
-            "number, which is traced once for each value"
+            "Choose with xp.where, use x.shape[0] for len(x) and xp.op for client.run, or pass the "
+            "value as a Python number, which is traced once for each value"
         )
 
 

@@ -147,9 +147,12 @@ def measured(expr: Expr, shape: Sequence[Size | None]) -> Expr:
 
 def size_from(expr: Expr) -> Size:
     """Reads an int64 scalar as a size, seeing through products."""
+    weak = expr.weak
+    while expr.op == ALIAS and (inner := expr.inputs[0]) and inner.client is expr.client:
+        expr, weak = inner, weak or inner.weak
     if isinstance(expr.source, np.ndarray):
         return int(expr.source)
-    if expr.op == "mul" and expr.weak:
+    if expr.op == "mul" and weak:
         return product(size_from(each) for each in expr.inputs if each is not None)
     return Dim(1, (expr,))
 

@@ -253,7 +253,8 @@ def updated(x: RemoteArray, index: Any, value: Operand) -> RemoteArray:
         items.pop()
     first = items[0]
     if len(items) == 1 and _is_mask(first) and new.ndim < target.ndim and 0 not in first._shape:
-        return where(expand_dims(first, range(first.ndim, x.ndim)), new, x)
+        mask = reshape(first, x._shape[: first.ndim] + (1,) * (x.ndim - first.ndim))
+        return where(mask, new, x)
     if len(items) == 1 and first is not None and not (_is_mask(first) and first.ndim != 1):
         # Whole rows. Stored over x, this scatter writes in place and costs only those rows.
         plain = isinstance(first, int | RemoteArray) and not _is_mask(first)

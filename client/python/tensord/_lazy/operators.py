@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensord import _errors, _request
-from tensord._dtypes import Array, dtype_name
+from tensord._dtypes import dtype_name
 from tensord._graph import Node
 from tensord._lazy.build import Operand, Place, client_of, lift, on_host, wrap
 from tensord._lazy.evaluate import explaining_versions, required
@@ -102,16 +102,19 @@ def op(
     schema = _schema(client, name)
     attrs = {k: _frozen(v) for k, v in parameters.items() if k not in named and v is not None}
     operands = _in_order(schema, given, named)
-    if "seed" in schema.parameters and "seed" not in map(_plain, attrs):
-        at = schema.parameters.index("seed")
-        operands += [None] * (at + 1 - len(operands))
-        if operands[at] is None:
-            operands[at] = constant(np.asarray(random.SystemRandom().getrandbits(24), np.float64))
     wanted = _wanted(schema, outputs)
     frozen = (*sorted(attrs.items()), (COUNT, max(wanted) + 1))
     applied = Expr(schema.name, tuple(operands), BOOL, (), frozen, client=client)
+    signature = _signature(client, applied, wanted)
+    if "seed" in schema.parameters and "seed" not in map(_plain, attrs):
+        # The server would seed it by its place, which differs from one graph to the next.
+        at = schema.parameters.index("seed")
+        operands += [None] * (at + 1 - len(operands))
+        if operands[at] is None:
+            operands[at] = lift(random.SystemRandom().getrandbits(48))._expr
+        applied = Expr(schema.name, tuple(operands), BOOL, (), frozen, client=client)
     results = []
-    for index, (dtype, found) in zip(wanted, _signature(client, applied, wanted), strict=True):
+    for index, (dtype, found) in zip(wanted, signature, strict=True):
         shape = [_size(size, operands) for size in found]
         results.append(wrap(measured(_output(applied, index, dtype), shape)))
     single = isinstance(outputs, str) or (outputs is None and len(results) == 1)
@@ -171,36 +174,46 @@ def _size(found: _Found, operands: Sequence[Expr | None]) -> Size | None:
     return None if operand is None else operand.shape[found[1]]
 
 
-def _setting(expr: Expr) -> Array | None:
-    known = on_host(wrap(expr))
-    return known if known is not None and known.size <= _SETTING_SIZE else None
+def _small(expr: Expr | None) -> bytes | None:
+    known = None if expr is None else on_host(wrap(expr))
+    return known.tobytes() if known is not None and known.size <= _SETTING_SIZE else None
 
 
 def _signature(client: Host, applied: Expr, wanted: list[int]) -> _Signature:
-    def describe(x: Expr) -> Hashable:
-        known = _setting(x)
-        return x.dtype, x.shape, None if known is None else known.tobytes()
-
-    operands = [x for x in applied.inputs if x is not None]
-    dynamic = any(isinstance(size, Dim) for x in operands for size in x.shape)
-    described = tuple(None if x is None else describe(x) for x in applied.inputs)
-    key = None if dynamic else (applied.op, applied.attrs, tuple(wanted), described)
-    signature: _Signature | None = client._link.learned.get(key)
-    if signature is None:
-        signature, general = _ask(client, applied, wanted, dynamic)
-        if key is not None and general:
-            _remember(client, key, signature)
-    return signature
+    """Tries first with no regard for any input's values, as that answer serves most later uses."""
+    dynamic = any(isinstance(size, Dim) for x in applied.inputs if x for size in x.shape)
+    kinds = tuple(x and (x.dtype, x.shape) for x in applied.inputs)
+    small = tuple(map(_small, applied.inputs))
+    tries = [(None,) * len(small), small] if any(small) else [small]
+    for settings in tries:
+        key = (applied.op, applied.attrs, tuple(wanted), None if dynamic else kinds, settings)
+        signature: _Signature | None = client._link.learned.get(key)
+        if signature:
+            return signature
+        if signature is not None and settings is not small:
+            continue
+        # A size that comes from a node's result ends a part of the plan, which `explain` shows.
+        operands = tuple(
+            Expr("identity", (x,), x.dtype, x.shape) if x and setting is None else x
+            for x, setting in zip(applied.inputs, settings, strict=True)
+        )
+        trial = Expr(applied.op, operands, BOOL, (), applied.attrs)
+        answer, by_data = _ask(client, trial, wanted, dynamic)
+        if not dynamic:
+            _remember(client, key, [] if by_data else answer)
+        if not by_data:
+            break
+    return answer
 
 
 def _ask(client: Host, applied: Expr, wanted: list[int], dynamic: bool) -> tuple[_Signature, bool]:
-    """Also returns whether the answer holds for any data of these shapes."""
+    """Also returns whether data decides a size, and then gives none."""
     dtypes, shapes, inputs, by_data = _trial(client, applied, wanted, stretch=False)
     unknown: _Signature = [(d, (None,) * len(s)) for d, s in zip(dtypes, shapes, strict=True)]
     if by_data:
-        return unknown, False
+        return unknown, True
     if not dynamic:
-        return list(zip(dtypes, shapes, strict=True)), True
+        return list(zip(dtypes, shapes, strict=True)), False
     try:
         _, other_shapes, other_inputs, _ = _trial(client, applied, wanted, stretch=True)
     except (_errors.InvalidArgumentError, _errors.ResourceExhaustedError):
@@ -223,19 +236,14 @@ def _trial(
 
     Returns the outputs' dtypes and shapes, the inputs' shapes, and whether data decides any size.
     """
-    # A size that comes from a node's result ends a part of the plan, which shows in `explain`.
-    operands = tuple(
-        x if x is None or _setting(x) is not None else Expr("identity", (x,), x.dtype, x.shape)
-        for x in applied.inputs
-    )
-    applied = Expr(applied.op, operands, BOOL, (), applied.attrs)
     results = [_output(applied, index, BOOL) for index in wanted]
-    present = {at: x for at, x in enumerate(operands) if x is not None}
-    zero = constant(np.zeros((), BOOL))
-    flat = flatten(
-        [Expr("cast_like", (zero, y), BOOL, ()) for y in results]
-        + [Expr("shape", (y,), INT64, ()) for y in (*results, *present.values())]
-    )
+    present = {at: x for at, x in enumerate(applied.inputs) if x is not None}
+    # `explain` lists only parts that have a step, so one comes before the operator and one after.
+    first = Expr("not", (constant(np.zeros((), BOOL)),), BOOL, ())
+    samples = [Expr("cast_like", (first, y), BOOL, ()) for y in results]
+    last = Expr("equal", (samples[0], samples[0]), BOOL, ())
+    sizes = [Expr("shape", (y,), INT64, ()) for y in (*results, *present.values())]
+    flat = flatten([*samples, *sizes, last])
     axes: dict[str, int] = {}
     for name, leaf in list(flat.leaves.items()):
         if isinstance(argument := leaf.source, Argument):
@@ -259,7 +267,7 @@ def _trial(
     with explaining_versions():
         response, arrays = client._link.run_blocking(flat, explain="run")
     values = [array for array in arrays if array is not None]
-    shapes = [tuple(value.tolist()) for value in values[len(wanted) :]]
+    shapes = [tuple(value.tolist()) for value in values[len(wanted) : -1]]
     return (
         [value.dtype for value in values[: len(wanted)]],
         shapes[: len(wanted)],

@@ -3,7 +3,7 @@
 import collections
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -178,8 +178,9 @@ def norm(x: Operand, /, ord: Any = None, axis: Axes = None, keepdims: bool = Fal
     if len(axes) != 2 or ord not in (1, -1, math.inf, -math.inf):
         raise ValueError(f"there is no norm of order {ord!r} over {len(axes)} axes on the server")
     sums = reductions.sum(abs(array), axes[abs(ord) != 1], keepdims=True)
-    extreme: Callable[..., RemoteArray] = reductions.max if ord > 0 else reductions.min
-    return extreme(sums, axes, keepdims=keepdims)
+    if ord > 0:
+        return reductions.max(sums, axes, keepdims=keepdims, initial=0)
+    return reductions.min(sums, axes, keepdims=keepdims)
 
 
 def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> RemoteArray:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensord._lazy import elementwise, indexing, products, reductions, shaping, ufuncs
-from tensord._lazy.build import Operand, cast, lift
-from tensord._lazy.expr import differ, shape_text
+from tensord._lazy.build import Operand, cast, lift, python_type, weakened
+from tensord._lazy.expr import BOOL, differ, shape_text
 from tensord._remote import RemoteArray
 
 _Function = Callable[..., Any]
@@ -44,13 +44,17 @@ def _unsupported(what: str) -> TypeError:
     return TypeError(f"{what} cannot run on the server; download the array first, with .numpy()")
 
 
-def binary(ufunc: np.ufunc, a: Operand, b: Operand) -> Any:
+def operate(ufunc: np.ufunc, *operands: Operand) -> Any:
     """One of Python's operators."""
-    if not (is_operand(a) and is_operand(b)):
+    if not all(map(is_operand, operands)):
         return NotImplemented
-    if ufunc is np.power and type(b) is int and b == 2:
-        return ufuncs.apply(np.square, a)  # As ndarray does, which shows in the dtype for bools.
-    return _OTHER_UFUNCS[ufunc](a, b) if ufunc in _OTHER_UFUNCS else ufuncs.apply(ufunc, a, b)
+    if ufunc is np.matmul:
+        return products.matmul(*operands)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+        ufunc, operands = np.square, operands[:1]  # As ndarray does: it shows in a bool's dtype.
+    result = ufuncs.apply(ufunc, *operands)
+    # What is computed from sizes and Python's numbers alone would be a Python number too.
+    return weakened(result) if all(map(python_type, operands)) and result.dtype != BOOL else result
 
 
 def assign(out: Any, result: RemoteArray, what: str) -> Any:
@@ -69,7 +73,7 @@ def assign(out: Any, result: RemoteArray, what: str) -> Any:
 
 
 def in_place(ufunc: np.ufunc, a: RemoteArray, b: Operand) -> Any:
-    result = binary(ufunc, a, b)
+    result = operate(ufunc, a, b)
     if result is NotImplemented:
         return result
     if ufunc is np.matmul and (result.ndim != a.ndim or any(map(differ, result._shape, a._shape))):

@@ -136,7 +136,7 @@ def squeeze(x: Operand, /, axis: Axes = None) -> RemoteArray:
 
 def broadcast_to(x: Operand, /, shape: Operand) -> RemoteArray:
     array, sizes = lift(x), to_shape(shape)
-    pairs = zip(array._shape[::-1], sizes[::-1], strict=False)
+    pairs = list(zip(array._shape[::-1], sizes[::-1], strict=False))
     if (
         array.ndim > len(sizes)
         or any(isinstance(size, int) and size < 0 for size in sizes)
@@ -147,7 +147,7 @@ def broadcast_to(x: Operand, /, shape: Operand) -> RemoteArray:
     if sizes == array._shape:
         return array.copy()
     result = sized_node("expand", array, sizes, {"shape": sizes})
-    if any(isinstance(size, Dim) for size in array._shape):
+    if any(old not in (1, new) for old, new in pairs):
         # The server's expand also lets the target's 1 give way, which NumPy does not.
         return sized_node("reshape", result, sizes, {"shape": sizes}, allowzero=True)
     return result

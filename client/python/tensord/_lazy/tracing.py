@@ -143,7 +143,7 @@ class TracedFunction:
 
     def _prepare(self, args: Any, kwargs: Any) -> tuple[_Trace, list[Any], list[_Trace]]:
         arguments, inputs = self._inputs(args, kwargs)
-        key = (*arguments.items(), *((each.value.dtype, each.shape) for each in inputs))
+        key = (*arguments.items(), *((to_dtype(each.value.dtype), each.shape) for each in inputs))
         evicted: list[_Trace] = []
         with self._lock:
             if trace := self._traces.get(key):

@@ -19,7 +19,6 @@ from tensord._lazy.build import (
     promoted,
     python_type,
     to_dtype,
-    weakened,
 )
 from tensord._lazy.expr import BOOL, FLOAT32, FLOAT64, INT64, DType, broadcast, size_from
 from tensord._remote import RemoteArray
@@ -38,9 +37,7 @@ def apply(ufunc: np.ufunc, *values: Operand, dtype: npt.DTypeLike | None = None)
         loop: tuple[DType, ...] = (BOOL,) * len(operands)
     else:
         loop = _loop(ufunc, None if dtype is None else to_dtype(dtype), *map(_key, kinds))
-    result = RULES[ufunc](*map(cast, operands, loop))
-    sizes = all(map(python_type, operands)) and any(isinstance(x, A) for x in operands)
-    return weakened(result) if sizes and result.dtype != BOOL and dtype is None else result
+    return RULES[ufunc](*map(cast, operands, loop))
 
 
 def unary(ufunc: np.ufunc) -> Callable[[Operand], RemoteArray]:
