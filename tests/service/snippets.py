@@ -46,6 +46,7 @@ def parse(page):
         line = page.count("\n", 0, piece.start()) + 1
         prose, end = page[end : piece.start()], piece.end()
         section = [section, *re.findall(r"^## (.*)", prose, re.MULTILINE)][-1]
+        _check_prose(prose, line)
         if marker and (prose.strip() or piece["comment"] is not None):
             break
         if piece["comment"] is not None:
@@ -76,7 +77,14 @@ def parse(page):
             raise PageError(f"line {line}: this output follows no block that runs")
     if marker:
         raise PageError(f"line {marker.line}: no block follows '{marker.kind}'")
+    _check_prose(page[end:], page.count("\n") + 1)
     return steps
+
+
+def _check_prose(prose, next_line):
+    if found := re.search(r"(?:\A\n|\n\n)(?: {4}|\t)|```+\w*$", prose, re.MULTILINE):
+        line = next_line - prose.count("\n", found.end())
+        raise PageError(f"line {line}: code that is indented or quoted would not be run; fence it")
 
 
 def _prints(step):

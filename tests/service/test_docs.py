@@ -1,5 +1,6 @@
 """Runs every block of the README and docs/, and checks the outputs that they show."""
 
+import functools
 import json
 import re
 import subprocess
@@ -60,3 +61,26 @@ def test_its_dev_commands_exist(page):
         assert command in commands, f"./dev has no command {command}"
         if word and command == "bench":
             assert word in suites, f"./dev bench has no suite {word}"
+    for script in re.findall(r"\./dev python (\w+/\S+\.py)", PAGES[page]):
+        assert (ROOT / script).exists(), f"there is no {script}"
+
+
+def prose_of(text):
+    return re.sub(r"^ *```.*?^ *```", "", text, flags=re.MULTILINE | re.DOTALL)
+
+
+@functools.cache
+def anchors_of(path):
+    headings = re.findall(r"^#+ (.*)", prose_of(path.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pages_with(r"\]\(")
+def test_its_links_lead_somewhere(page):
+    broken = []
+    prose = re.sub(r"`[^`]*`", "", prose_of(PAGES[page]))
+    for file, anchor in set(re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose)):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            broken.append(f"{file}#{anchor}")
+    assert broken == []

@@ -71,3 +71,18 @@ def test_the_example(language, start_cpu_server, tmp_path):
         for method, calls in {"Run": 2, "PutTensor": 1, "RunStream": 1}.items():
             assert metrics("tensord_requests_total", method=method, code="OK") == calls
         assert reader.server.client.list() == []
+
+
+@pytest.mark.parametrize(
+    ("generator", "declaration"),
+    [
+        ("csharp", "namespace Tensord.V1 {"),
+        ("php", "namespace Tensord\\V1;"),
+        ("objc", "@interface TSDRunRequest "),
+    ],
+)
+def test_the_other_languages_stubs_have_their_names(tool, tmp_path, generator, declaration):
+    sources = sorted(ROOT.glob("protos/tensord/v1/*.proto"))
+    flags = [f"-I{ROOT / 'protos'}", f"--{generator}_out={tmp_path}"]
+    subprocess.run([tool("protoc"), *flags, *sources], check=True)
+    assert any(declaration in path.read_text() for path in tmp_path.rglob("*.*"))

@@ -35,6 +35,8 @@ WRONG_PAGES = {
     "cannot run; give it a marker": block("json", "{}"),
     "needs a reason": block("sh", "true", "not run:"),
     "no block follows": "<!-- not run: why -->\nProse.\n" + block("sh", "true"),
+    "line 3: code that is indented": "Run:\n\n    false\n",
+    "line 1: code that is indented or quoted": "> ```sh\n> false\n> ```\n",
     "not closed": "```sh\ntrue\n",
     "follows no block": block("sh", "true", "not run: why") + block("text", "1", "output"),
     r"line 1: this failed:\nfalse\ntrue": block("sh", "false\ntrue"),
