@@ -13,6 +13,11 @@ ERRORS = (IndexError, OverflowError, TypeError, ValueError, ZeroDivisionError)
 EPSILON = {"bfloat16": 2.0**-7, "float16": 2.0**-10, "float32": 2.0**-23, "float64": 2.0**-52}
 
 
+def cases(text):
+    """Of a table with semicolons and line ends between its entries."""
+    return [case.strip() for case in text.strip().replace("\n", ";").split(";")]
+
+
 def pick(rng, items):
     return items[rng.integers(len(items))]
 

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -210,6 +211,15 @@ def test_long_and_branching_chains(w):
     for _ in range(40):
         v = v + v
     assert v.tolist() == [(3000 + i) << 40 for i in range(4)]
+
+
+def test_dropping_a_deep_chain_needs_no_deep_stack(w):
+    v = w.latest()
+    start = weakref.ref(v._expr.source)
+    for _ in range(50_000):
+        v = xp.relu(v)
+    del v
+    assert start() is None
 
 
 def test_an_expression_reads_the_version_it_was_made_from(client, w):

@@ -191,8 +191,7 @@ if not (child := os.fork()):
     except tensord.NotFoundError as error:
         print(error, flush=True)
     del x
-    client._link.close()
-    os._exit(0)
+    sys.exit(0)
 print(os.waitpid(child, 0)[1], int(x[1]))
 """
     with python(server, script) as process:

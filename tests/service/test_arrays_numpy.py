@@ -1,18 +1,34 @@
 """Seeded random expressions of remote arrays give NumPy's values, dtypes, shapes and errors."""
 
 import operator
+import re
 
 import numpy as np
 import pytest
 
-from array_judge import ALL_DTYPES, BFLOAT16, Judge, edges, pick, small
+from array_judge import ALL_DTYPES, BFLOAT16, Judge, attempt, cases, edges, pick, small
 from tensord import xp
 
-EXACT_UNARY = ["absolute", "fabs", "ceil", "floor", "trunc", "rint", "sign", "signbit", "negative", "positive", "conjugate", "square", "invert", "logical_not", "isnan", "isinf", "isfinite", "sqrt", "reciprocal"]
-ROUNDED_UNARY = ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "cbrt", "deg2rad", "rad2deg"]
-EXACT_BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "fmod", "divmod", "maximum", "minimum", "fmax", "fmin", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "copysign", "nextafter", "heaviside"]
-ROUNDED_BINARY = ["power", "float_power", "arctan2", "hypot", "logaddexp"]
-OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor", "lshift", "rshift"]
+EXACT_UNARY = cases("""
+    absolute; fabs; ceil; floor; trunc; rint; sign; signbit; negative; positive; conjugate; square
+    invert; logical_not; isnan; isinf; isfinite; sqrt; reciprocal
+""")
+ROUNDED_UNARY = cases("""
+    exp; exp2; expm1; log; log2; log10; log1p; sin; cos; tan; sinh; cosh; tanh; arcsin; arccos
+    arctan; arcsinh; arccosh; arctanh; cbrt; deg2rad; rad2deg
+""")
+EXACT_BINARY = cases("""
+    add; subtract; multiply; divide; floor_divide; remainder; fmod; divmod; maximum; minimum; fmax
+    fmin; equal; not_equal; less; less_equal; greater; greater_equal; logical_and; logical_or
+    logical_xor; bitwise_and; bitwise_or; bitwise_xor; left_shift; right_shift; copysign; nextafter
+    heaviside
+""")
+ROUNDED_BINARY = cases("""
+    power; float_power; arctan2; hypot; logaddexp
+""")
+OPERATORS = cases("""
+    add; sub; mul; truediv; floordiv; mod; pow; and_; or_; xor; lshift; rshift
+""")
 COMPARISONS = ["lt", "le", "gt", "ge", "eq", "ne"]
 SCALARS = [
     True,
@@ -195,10 +211,15 @@ def test_assignment(judge, rng, rounds):
     judge.finish()
 
 
+REDUCTIONS = cases("""
+    sum; prod; mean; var; std; max; min; any; all; ptp; count_nonzero; argmax; argmin; cumsum
+    cumprod; median; nansum; nanmean; nanmax; nanmin
+""")
+
+
 def test_reductions(judge, rng, rounds):
-    names = ["sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "ptp", "count_nonzero", "argmax", "argmin", "cumsum", "cumprod", "median", "nansum", "nanmean"]
     for _ in rounds(1200):
-        name = pick(rng, names)
+        name = pick(rng, REDUCTIONS)
         x = small(rng, some_shape(rng, most=3), pick(rng, ALL_DTYPES))
         if x.dtype.kind == "f" and x.size and rng.random() < 0.3:
             x.flat[rng.integers(x.size)] = np.nan
@@ -217,8 +238,9 @@ def test_reductions(judge, rng, rounds):
             options["ddof"] = 1
         if name in ("sum", "cumsum") and x.dtype.kind != "f" and rng.random() < 0.3:
             options["dtype"] = pick(rng, [np.int8, np.float32, np.bool_])
+        method = rng.random() < 0.5
 
-        def call(x, name=name, options=options, method=rng.random() < 0.5):
+        def call(x, name=name, options=options, method=method):
             if method and hasattr(np.ndarray, name):
                 return getattr(x, name)(**options)
             return getattr(np, name)(x, **options)
@@ -228,37 +250,43 @@ def test_reductions(judge, rng, rounds):
 
 
 #: Of x, a y of the same shape, a w that may broadcast, two axes, some axes, a count and a shape.
-FUNCTIONS = """
+FUNCTIONS = cases("""
     x.reshape(shape); x.reshape(-1, n); x.reshape(x.shape[::-1], order="F"); x.ravel(); x.T; x.mT
     x.transpose(axes); np.moveaxis(x, a, b); x.swapaxes(a, b); np.expand_dims(x, a); x.squeeze()
     np.squeeze(x[None], 0); np.broadcast_to(w, x.shape); np.broadcast_arrays(x, w); np.flip(x, axes)
-    np.concatenate([x, y], a); np.concat([x, w], axis=None); np.concatenate([x, w]); np.vstack([x, y])
-    np.stack([x, y], a); np.hstack([x, y]); np.unstack(x, axis=a); np.split(x, 2, a); np.roll(x, n)
-    np.split(x, [1, n], a); np.roll(x, (n, -7), (a, b)); np.tile(x, shape); np.repeat(x, n, a)
-    x.repeat(2); np.repeat(x.ravel(), (y.ravel() > 0) * 2); np.tril(x, n - 1); np.triu(x, -n)
-    np.pad(x, (1, n)); np.pad(x, n, "edge"); np.pad(x, n, "reflect"); np.pad(x, n, mode="wrap")
-    np.sort(x, a); np.argsort(x, a, kind="stable"); np.take(x, [0, -1], a); np.nonzero(x)
-    np.take_along_axis(x, np.argsort(y, a, kind="stable"), a); np.where(x, y, w); np.where(w, x, 2.5)
-    np.argwhere(x); np.unique(x, True, True, True); np.unique(x); np.unique_counts(x); np.isin(x, w)
-    np.unique_all(x); np.searchsorted(np.sort(x.ravel()), y); np.diff(x, n, a); np.diff(x, prepend=1)
-    np.searchsorted(np.sort(x, None), w, side="right"); np.clip(x, 1, 2); x.clip(w, 2); x.clip(max=y)
-    x.astype(bool); abs(x).astype(y.dtype); np.round(x / 4, 1); x.round(); np.isclose(x, w)
-    np.nan_to_num(x / y); x @ y.mT; x @ w; w @ x; np.dot(x, y.T); np.inner(x, y); np.outer(x, w)
-    np.tensordot(x, y, ([a], [a])); np.tensordot(x, y.T, 1); np.vecdot(x, y, axis=a); x.trace(n - 1)
-    x.diagonal(1 - n, a, b); np.einsum("...i,...i->...", x, w); np.einsum("ij...,kj...", x, y)
-    np.einsum("...ii", x); np.linalg.norm(x); np.linalg.norm(x, 1, a); np.linalg.norm(x, np.inf, a)
+    np.concatenate([x, y], a); np.concat([x, w], axis=None); np.concatenate([x, w])
+    np.vstack([x, y]); np.stack([x, y], a); np.hstack([x, y]); np.unstack(x, axis=a)
+    np.split(x, 2, a); np.roll(x, n); np.split(x, [1, n], a); np.roll(x, (n, -7), (a, b))
+    np.tile(x, shape); np.repeat(x, n, a); x.repeat(2); np.repeat(x.ravel(), (y.ravel() > 0) * 2)
+    np.tril(x, n - 1); np.triu(x, -n); np.pad(x, (1, n)); np.pad(x, n, "edge")
+    np.pad(x, n, "reflect"); np.pad(x, n, mode="wrap"); np.sort(x, a)
+    np.argsort(x, a, kind="stable"); np.take(x, [0, -1], a); np.nonzero(x)
+    np.take_along_axis(x, np.argsort(y, a, kind="stable"), a); np.where(x, y, w)
+    np.where(w, x, 2.5); np.argwhere(x); np.unique(x, True, True, True); np.unique(x)
+    np.unique_counts(x); np.isin(x, w); np.unique_all(x); np.searchsorted(np.sort(x.ravel()), y)
+    np.diff(x, n, a); np.diff(x, prepend=1); np.searchsorted(np.sort(x, None), w, side="right")
+    np.clip(x, 1, 2); x.clip(w, 2); x.clip(max=y); x.astype(bool); abs(x).astype(y.dtype)
+    np.round(x / 4, 1); x.round(); np.isclose(x, w); np.nan_to_num(x / y); x @ y.mT; x @ w; w @ x
+    np.dot(x, y.T); np.inner(x, y); np.outer(x, w); np.tensordot(x, y, ([a], [a]))
+    np.tensordot(x, y.T, 1); np.vecdot(x, y, axis=a); x.trace(n - 1); x.diagonal(1 - n, a, b)
+    np.einsum("...i,...i->...", x, w); np.einsum("ij...,kj...", x, y); np.einsum("...ii", x)
+    np.linalg.norm(x); np.linalg.norm(x, 1, a); np.linalg.norm(x, np.inf, a)
     np.linalg.vector_norm(x, axis=a, ord=3); np.linalg.matrix_norm(x, ord=1); np.linalg.cross(x, y)
-    np.cumulative_sum(x, axis=a, include_initial=True); np.zeros_like(x); np.full_like(x, 3, y.dtype)
-    np.add.reduce(x); np.maximum.reduce(x, a); np.multiply.outer(x, w); np.add(x, y, dtype="f8")
-    np.add(x, x, out=y); np.add(x, 1, out=x, where=y > 0); np.meshgrid(x, w); np.append(x, w)
-    x.max(a, initial=1); x.view(f"u{x.itemsize}") > 0; x[x > 0].sum()
-"""
+    np.cumulative_sum(x, axis=a, include_initial=True); np.zeros_like(x)
+    np.full_like(x, 3, y.dtype); np.add.reduce(x); np.maximum.reduce(x, a); np.multiply.outer(x, w)
+    np.add(x, y, dtype="f8"); np.add(x, x, out=y); np.add(x, 1, out=x, where=y > 0)
+    np.meshgrid(x, w); np.append(x, w); x.max(a, initial=1); x.view(f"u{x.itemsize}") > 0
+    x[x > 0].sum(); np.mean(x, a, None, None, True); np.sum(a=x); np.tile(A=x, reps=2); x.imag
+""")
+
+
+NEED_SIZES = r"squeeze\(\)|unstack|split\(x, 2|trace|diagonal|\.shape"
 
 
 def test_other_functions(judge, rng, rounds):
-    for text in FUNCTIONS.strip().replace("\n", ";").split(";"):
-        code = compile(text.strip(), "<case>", "eval")
-        for _ in rounds(12):
+    for text in FUNCTIONS:
+        code = compile(text, "<case>", "eval")
+        for _ in rounds(8):
             dtypes = [dtype for dtype in ALL_DTYPES if dtype != BFLOAT16]
             x = small(rng, some_shape(rng, least=1, most=3), pick(rng, dtypes))
             y = small(rng, x.shape, pick(rng, dtypes))
@@ -274,17 +302,28 @@ def test_other_functions(judge, rng, rounds):
 
             label = f"{text} {x.dtype}{x.shape} {y.dtype} {w.dtype}{w.shape} {given}"
             judge.check(label, call, x, y, w, ulps=8, scale=1)
+            if x.size and not re.search(NEED_SIZES, text):
+                with np.errstate(all="ignore"):
+                    valid = not isinstance(attempt(call, (x, y, w)), Exception)
+                if valid:  # Once more, with a first axis whose size the client does not know.
+                    rows = judge.hidden(np.ones(len(x), bool))
+                    remote = [judge.remote(x)[rows], judge.remote(y)[rows], judge.hidden(w)]
+                    judge.check(f"masked {label}", call, x, y, w, remote=remote, ulps=8, scale=1)
     judge.finish()
 
 
+CREATIONS = cases("""
+    arange(5); arange(2, 11, 3); arange(5, 0, -2); arange(3, 1); arange(0.5, 2, 0.25)
+    arange(4, dtype="f2"); arange(1, 2, 0); linspace(0, 1, 7); linspace(2, -3, 4, endpoint=False)
+    linspace(-4, 4, 6, dtype="i4"); linspace(1, 2, 1); eye(3); eye(2, 4, k=1, dtype="i1")
+    zeros((2, 0)); ones(3, dtype=bool); ones(-1); full((2, 2), 7); full(2, 0.5, dtype="f4")
+    full(2, 300, dtype="u1"); asarray([[1, 2.5]]); asarray([1, 2], dtype="u2"); asarray(True)
+""")
+
+
 def test_creation(judge, client):
-    cases = """arange(5); arange(2, 11, 3); arange(5, 0, -2); arange(3, 1); arange(0.5, 2, 0.25)
-        arange(4, dtype="f2"); arange(1, 2, 0); linspace(0, 1, 7); linspace(2, -3, 4, endpoint=False)
-        linspace(-4, 4, 6, dtype="i4"); linspace(1, 2, 1); eye(3); eye(2, 4, k=1, dtype="i1")
-        zeros((2, 0)); ones(3, dtype=bool); ones(-1); full((2, 2), 7); full(2, 0.5, dtype="f4")
-        full(2, 300, dtype="u1"); asarray([[1, 2.5]]); asarray([1, 2], dtype="u2"); asarray(True)"""
-    for text in cases.replace("\n", ";").split(";"):
-        call = f"m.{text.strip()[:-1]}, device=device)"
+    for text in CREATIONS:
+        call = f"m.{text[:-1]}, device=device)"
         judge.check(
             text,
             lambda m, device, call=call: eval(call),
@@ -297,24 +336,24 @@ def test_creation(judge, client):
     judge.finish()
 
 
-STEPS = """
+STEPS = cases("""
     x + y; x - 1; x * y; 2 * x; x // 2; x % 3; -x; abs(x); x > y; x == 1; ~(x < 1); x.T; x[::-1]
-    x[..., 1:]; x[None]; x[0]; x[..., [0, -1]]; x[x > 0]; x.ravel(); x.sum(-1); x.max(0, keepdims=True)
-    x.astype("f4"); x.astype("i2"); np.where(x > 0, x, y); np.maximum(x, y); np.stack([x, x + 1], -1)
-    np.concatenate([x, x]); np.sort(x); x.cumsum(0); x @ x.T; x.argmax(-1); np.clip(x, -2, 2)
-    x.reshape(-1, 1); np.roll(x, 1, 0); np.tile(x, 2); x[:, None] * y; np.diff(x); x.any(0)
-"""
+    x[..., 1:]; x[None]; x[0]; x[..., [0, -1]]; x[x > 0]; x.ravel(); x.sum(-1)
+    x.max(0, keepdims=True); x.astype("f4"); x.astype("i2"); np.where(x > 0, x, y); np.maximum(x, y)
+    np.stack([x, x + 1], -1); np.concatenate([x, x]); np.sort(x); x.cumsum(0); x @ x.T; x.argmax(-1)
+    np.clip(x, -2, 2); x.reshape(-1, 1); np.roll(x, 1, 0); np.tile(x, 2); x[:, None] * y; np.diff(x)
+    x.any(0)
+""")
 
 
 def test_random_programs(judge, rng, rounds):
     """Chains of steps that share their parts, which the server folds and fuses."""
-    steps = [step.strip() for step in STEPS.strip().replace("\n", ";").split(";")]
     for _ in rounds(150):
         shape = tuple(rng.integers(2, 5, rng.integers(1, 4)))
         pool = [small(rng, shape, pick(rng, ["f4", "f8", "i4", "i1", "u1"])) for _ in range(2)]
         first, program = list(pool), []
         while len(program) < 8:
-            step = (pick(rng, steps), pick(rng, [-1, -2]), pick(rng, range(len(pool))))
+            step = (pick(rng, STEPS), pick(rng, [-1, -2]), pick(rng, range(len(pool))))
             try:
                 result = run_step(pool, *step)
             except (IndexError, TypeError, ValueError, OverflowError):

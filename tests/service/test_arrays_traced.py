@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensord
-from array_judge import mismatch, small
+from array_judge import cases, mismatch, small
 from tensord import Spec, xp
 from tensord._lazy import tracing
 
@@ -39,29 +39,29 @@ def test_it_is_traced_once_for_each_signature(client):
     assert client.programs() == []
 
 
-DYNAMIC = """
+DYNAMIC = cases("""
     x.reshape(x.shape[0], -1); x.reshape(-1, 2); x.reshape(x.shape[0] * 3, 4) + x.reshape(-1, 4)
-    x.sum(0) / x.shape[0]; x * x.shape[0] ** -0.5; x / np.sqrt(x.shape[0]); x + x.size; x[::-1]; x[-1]
-    x[1:]; x[-2:-9:-1]; x[: x.shape[0] // 2]; x[x.shape[0] - 1]; x[:, 0] @ x[:, 1].T; x.var(0, ddof=-1)
-    x[m.arange(x.shape[0]), 0]; m.zeros((x.shape[0], 2)) + 1; m.eye(x.shape[0]); np.roll(x, 2, 0)
-    m.arange(1, x.shape[0], 2); np.concatenate([x, x]); np.tile(x, (2, 1, 1)); np.repeat(x, 2, 0)
-    x[x > 0]; np.ones_like(x); np.einsum("bij,cij->bc", x, x); np.tensordot(x, x, (0, 0)); np.diff(x, 1, 0)
-    m.asarray(TABLE)[: x.shape[0]]; np.searchsorted(np.sort(x[:, 0, 0]), [0, 1]); x * (x.shape == (-x).shape)
-"""
+    x.sum(0) / x.shape[0]; x * x.shape[0] ** -0.5; x / np.sqrt(x.shape[0]); x + x.size; x[::-1]
+    x[-1]; x[1:]; x[-2:-9:-1]; x[: x.shape[0] // 2]; x[x.shape[0] - 1]; x[:, 0] @ x[:, 1].T
+    x.var(0, ddof=-1); x[m.arange(x.shape[0]), 0]; m.zeros((x.shape[0], 2)) + 1; m.eye(x.shape[0])
+    np.roll(x, 2, 0); m.arange(1, x.shape[0], 2); np.concatenate([x, x]); np.tile(x, (2, 1, 1))
+    np.repeat(x, 2, 0); x[x > 0]; np.ones_like(x); np.einsum("bij,cij->bc", x, x)
+    np.tensordot(x, x, (0, 0)); np.diff(x, 1, 0); m.asarray(TABLE)[: x.shape[0]]
+    np.searchsorted(np.sort(x[:, 0, 0]), [0, 1]); x * (x.shape == (-x).shape)
+""")
 
 
 def test_one_program_serves_every_batch_size(client, rng):
-    texts = [text.strip() for text in DYNAMIC.strip().replace("\n", ";").split(";")]
     traces = []
 
     def results(x, m=xp):
         traces.append(m)
-        return [eval(text, {"np": np, "x": x, "m": m, "TABLE": TABLE}) for text in texts]
+        return [eval(text, {"np": np, "x": x, "m": m, "TABLE": TABLE}) for text in DYNAMIC]
 
     traced = client.trace(batch=True)(results)
     for rows in (3, 1, 7):
         x = small(rng, (rows, 3, 4), np.float32)
-        for text, got, want in zip(texts, traced(x), results(x, np), strict=True):
+        for text, got, want in zip(DYNAMIC, traced(x), results(x, np), strict=True):
             assert mismatch(got, np.asarray(want), ulps=4) is None, (text, rows)
     assert traces.count(xp) == len(client.programs()) == 1
 

@@ -2,23 +2,19 @@
 
 import dataclasses
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import numpy.typing as npt
 
 from tensord._dtypes import DTYPES, Array, dtype_name
 from tensord._lazy.expr import Dim, Expr, Host, Resident, Shape, product, shape_text
+from tensord._lazy.methods import ArrayMethods
 from tensord._lazy.stream import Temporary
 from tensord.v1 import tensor_service_pb2 as pb
 
 if TYPE_CHECKING:
     from tensord._program import Explanation
-
-_Axes = int | Sequence[int] | None
-_Operator = Callable[["RemoteArray", Any], "RemoteArray"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,23 +48,7 @@ class Device(str):
     client: Host | None = None
 
 
-def _forward(ufunc: np.ufunc) -> _Operator:
-    return lambda self, other: protocols.operate(ufunc, self, other)
-
-
-def _operators(ufunc: np.ufunc) -> tuple[_Operator, _Operator, _Operator]:
-    return (
-        _forward(ufunc),
-        lambda self, other: protocols.operate(ufunc, other, self),
-        lambda self, other: protocols.in_place(ufunc, self, other),
-    )
-
-
-def _unary(ufunc: np.ufunc) -> Callable[["RemoteArray"], "RemoteArray"]:
-    return lambda self: protocols.operate(ufunc, self)
-
-
-class RemoteArray:
+class RemoteArray(ArrayMethods):
     """A resident tensor, or an expression of some. It computes as a NumPy array does, but lazily.
 
     Nothing is sent until `numpy`, `keep`, `store` or one of Python's conversions needs a value.
@@ -79,8 +59,7 @@ class RemoteArray:
     version that the handle was made for, and raises AbortedError if that has been replaced.
     """
 
-    __slots__ = ("__weakref__", "_expr")
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("__weakref__",)
 
     def __init__(self, client: Host, info: pb.TensorInfo) -> None:
         dtype, shape = DTYPES[info.dtype], tuple(info.shape)
@@ -265,169 +244,19 @@ class RemoteArray:
         return map(self.copy().__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(reductions.any(self == value))
+        return bool((self == value).any())
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} cannot be pickled; pickle its .numpy(), or the name it is under")
-
-    # Everything below is lazy.
-
-    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
-        from tensord import xp
-
-        if api_version not in (None, "2021.12", "2022.12", "2023.12", xp.__array_api_version__):
-            raise ValueError(f"version {api_version!r} of the Array API standard is not supported")
-        return xp
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-        return protocols.array_ufunc(ufunc, method, inputs, options)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return protocols.array_function(function, args, options)
-
-    def __getitem__(self, key: Any) -> "RemoteArray":
-        return indexing.getitem(self, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._expr = indexing.updated(self, key, value)._expr
-
-    __add__, __radd__, __iadd__ = _operators(np.add)
-    __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _operators(np.remainder)
-    __pow__, __rpow__, __ipow__ = _operators(np.power)
-    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
-    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
-    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
-    __lt__, __le__ = _forward(np.less), _forward(np.less_equal)
-    __gt__, __ge__ = _forward(np.greater), _forward(np.greater_equal)
-    __eq__ = _forward(np.equal)  # type: ignore[assignment]
-    __ne__ = _forward(np.not_equal)  # type: ignore[assignment]
-    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
-    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
-
-    def __divmod__(self, other: Any) -> tuple["RemoteArray", "RemoteArray"]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple["RemoteArray", "RemoteArray"]:
-        return other // self, other % self
 
     def copy(self) -> "RemoteArray":
         """Costs nothing, as no expression ever changes."""
         return self._of(self._expr)
 
     __copy__ = conj = copy
-    real = property(copy)
 
     def __deepcopy__(self, memo: object) -> "RemoteArray":
         return self.copy()
-
-    @property
-    def T(self) -> "RemoteArray":  # noqa: N802
-        return shaping.permute_dims(self)
-
-    @property
-    def mT(self) -> "RemoteArray":  # noqa: N802
-        return shaping.matrix_transpose(self)
-
-    def reshape(self, *shape: Any, order: str = "C") -> "RemoteArray":
-        return shaping.reshape(self, shape[0] if len(shape) == 1 else shape, order)
-
-    def transpose(self, *axes: Any) -> "RemoteArray":
-        listed = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
-        return shaping.permute_dims(self, axes[0] if listed else axes or None)
-
-    def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> "RemoteArray":
-        return elementwise.astype(self, dtype, copy=copy)
-
-    def view(self, dtype: npt.DTypeLike) -> "RemoteArray":
-        return elementwise.view(self, dtype)
-
-    def clip(self, min: Any = None, max: Any = None) -> "RemoteArray":
-        return elementwise.clip(self, min, max)
-
-    def round(self, decimals: int = 0) -> "RemoteArray":
-        return elementwise.round(self, decimals)
-
-    def ravel(self, order: str = "C") -> "RemoteArray":
-        return shaping.ravel(self, order)
-
-    def flatten(self, order: str = "C") -> "RemoteArray":
-        return shaping.ravel(self, order)
-
-    def squeeze(self, axis: _Axes = None) -> "RemoteArray":
-        return shaping.squeeze(self, axis)
-
-    def swapaxes(self, axis1: int, axis2: int) -> "RemoteArray":
-        return shaping.swapaxes(self, axis1, axis2)
-
-    def take(self, indices: Any, axis: int | None = None) -> "RemoteArray":
-        return indexing.take(self, indices, axis)
-
-    def nonzero(self) -> tuple["RemoteArray", ...]:
-        return indexing.nonzero(self)
-
-    def repeat(self, repeats: Any, axis: int | None = None) -> "RemoteArray":
-        return sorting.repeat(self, repeats, axis)
-
-    def argsort(self, axis: int | None = -1, **options: Any) -> "RemoteArray":
-        return sorting.argsort(self, axis, **options)
-
-    def sort(self, axis: int = -1, **options: Any) -> None:
-        self._expr = sorting.sort(self, axis, **options)._expr
-
-    def dot(self, other: Any) -> "RemoteArray":
-        return products.dot(self, other)
-
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "RemoteArray":
-        return products.diagonal(self, offset, axis1, axis2)
-
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "RemoteArray":
-        return products.trace(self, offset, axis1, axis2)
-
-    def sum(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.sum(self, axis, **options)
-
-    def prod(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.prod(self, axis, **options)
-
-    def mean(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.mean(self, axis, **options)
-
-    def var(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.var(self, axis, **options)
-
-    def std(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.std(self, axis, **options)
-
-    def max(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.max(self, axis, **options)
-
-    def min(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.min(self, axis, **options)
-
-    def any(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.any(self, axis, **options)
-
-    def all(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return reductions.all(self, axis, **options)
-
-    def argmax(self, axis: int | None = None, **options: Any) -> "RemoteArray":
-        return reductions.argmax(self, axis, **options)
-
-    def argmin(self, axis: int | None = None, **options: Any) -> "RemoteArray":
-        return reductions.argmin(self, axis, **options)
-
-    def cumsum(self, axis: int | None = None, **options: Any) -> "RemoteArray":
-        return reductions.cumsum(self, axis, **options)
-
-    def cumprod(self, axis: int | None = None, **options: Any) -> "RemoteArray":
-        return reductions.cumprod(self, axis, **options)
 
 
 Named = str | Ref | RemoteArray
@@ -439,16 +268,5 @@ def name_of(tensor: Named) -> str:
     return tensor if isinstance(tensor, str) else tensor.name
 
 
-# These come last because they import RemoteArray.
-from tensord._lazy import (  # noqa: E402
-    build,
-    creation,
-    elementwise,
-    evaluate,
-    indexing,
-    products,
-    protocols,
-    reductions,
-    shaping,
-    sorting,
-)
+# These come last because they import RemoteArray. With them come all that its methods call.
+from tensord._lazy import build, creation, evaluate, protocols, sorting  # noqa: E402, F401

@@ -122,8 +122,10 @@ def _call(name: str, function: _Function, args: Any, options: Mapping[str, Any])
         raise
 
 
-def _where(condition: Operand, *choices: Operand) -> Any:
-    return ufuncs.where(condition, *choices) if choices else indexing.nonzero(condition)
+def _where(condition: Operand, x: Operand = None, y: Operand = None) -> Any:
+    if (x is None) != (y is None):
+        raise ValueError("either both or neither of x and y should be given")
+    return indexing.nonzero(condition) if x is None else ufuncs.where(condition, x, y)
 
 
 def _array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
@@ -153,6 +155,7 @@ def _functions() -> dict[object, _Function]:
         "atleast_1d": lambda a: shaping.at_least(a, 1),
         "atleast_2d": lambda a: shaping.at_least(a, 2),
         "copy": lambda a: a.copy(),
+        "cross": xp.linalg.cross,
         "flatnonzero": lambda a: xp.nonzero(xp.ravel(a))[0],
         "iscomplexobj": lambda a: False,
         "isrealobj": lambda a: True,
@@ -173,14 +176,34 @@ def _functions() -> dict[object, _Function]:
 _RENAMED = {"a_min": "min", "a_max": "max"}
 
 
+@functools.cache
+def _signatures(theirs: _Function, ours: _Function) -> tuple[inspect.Signature, int] | None:
+    """NumPy's signature, and how many of its parameters ours takes by position."""
+    try:
+        signature = inspect.signature(theirs)
+    except ValueError:
+        return None
+    if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in signature.parameters.values()):
+        return None
+    parameters = inspect.signature(ours).parameters.values()
+    plain = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return signature, sum(p.default is p.empty for p in plain)
+
+
 def array_function(function: Any, args: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
     name = f"{function.__module__}.{function.__name__}"
     if (ours := _functions().get(function)) is None:
         raise _unsupported(name)
+    if known := _signatures(function, ours):
+        signature, leading = known
+        given = list(signature.bind(*args, **options).arguments.items())
+        args = tuple(value for _, value in given[:leading])
+        options = {
+            key: value
+            for key, value in given[leading:]
+            if value is not None or signature.parameters[key].default is not None or key == "axis"
+        }
     options = {_RENAMED.get(key, key): value for key, value in options.items()}
     out = options.pop("out", None)
-    if function in (np.repeat, np.take, np.tile, np.take_along_axis) and len(args) == 1:
-        second = next((key for key in ("repeats", "indices", "reps") if key in options), None)
-        args += (options.pop(second),) if second else ()
     result = _call(name, ours, args, options)
     return result if out is None else assign(out, result, name)

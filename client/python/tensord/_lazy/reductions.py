@@ -170,6 +170,23 @@ def nanmean(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> Remo
     return cast(nansum(wide, axis, keepdims=keepdims) / count, array.dtype)
 
 
+def _nan_extreme(op: str, x: Operand, axis: Axes, keepdims: bool) -> RemoteArray:
+    array = lift(x)
+    if not is_float(array.dtype):
+        return _extreme(op, array, axis, keepdims, None)
+    numbers = where(array == array, array, np.inf if op == "min" else -np.inf)
+    result = _extreme(op, numbers, axis, keepdims, None)
+    return where(any(array == array, axis, keepdims=keepdims), result, np.nan)
+
+
+def nanmax(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> RemoteArray:
+    return _nan_extreme("max", x, axis, keepdims)
+
+
+def nanmin(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> RemoteArray:
+    return _nan_extreme("min", x, axis, keepdims)
+
+
 def median(x: Operand, /, axis: Axes = None, *, keepdims: bool = False) -> RemoteArray:
     array = floating(x)
     axes = to_axes(axis, array.ndim)

@@ -16,7 +16,7 @@ from tensord._lazy.build import (
     to_size,
     wrap,
 )
-from tensord._lazy.creation import arange, zeros
+from tensord._lazy.creation import arange, placed, zeros
 from tensord._lazy.expr import INT64, OUTPUT, Dim, Expr, Size, measured, product
 from tensord._lazy.flatten import COUNT
 from tensord._lazy.indexing import take_along_axis
@@ -92,14 +92,15 @@ def searchsorted(
     if sorter is not None:
         table = take_along_axis(table, sorter)
     size = table._shape[0]
-    length, below = size_operand(size), zeros(values._shape, INT64)
+    length = size_operand(size)
+    below = placed(zeros(values._shape, INT64, device=table.device), values.device)
     table = concat([table, zeros(1, table.dtype)])  # So that every probe has something to read.
     for bit in reversed(range(40 if isinstance(size, Dim) else size.bit_length())):
         further = below + (1 << bit)
         probe = table[(further - 1).clip(None, length)]
         before = _sorts_before(probe, values) if side == "left" else ~_sorts_before(values, probe)
         below = where(before & (further <= length), further, below)
-    return below if size != 0 else below + table.astype(INT64)[0]
+    return below
 
 
 def _sorts_before(a: RemoteArray, b: RemoteArray) -> RemoteArray:
