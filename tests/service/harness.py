@@ -88,7 +88,7 @@ class Server:
         self.metrics_address = metrics and metrics[1]
         self.channel = grpc.insecure_channel(self.address)
         self.stub = Stub(self.channel)
-        self.client = tensord.connect(self.address, timeout=PATIENCE)
+        self.client = tensord.connect(self.address, timeout=PATIENCE, token="", retries=0)
 
     def _listening_address(self):
         self.check()

@@ -1,12 +1,10 @@
 """The Python client's own promises."""
 
+import ctypes
 import importlib.util
 import pickle
-import re
-import shutil
 import socket
-import subprocess
-import sys
+import tracemalloc
 
 import grpc
 import ml_dtypes
@@ -14,7 +12,7 @@ import numpy as np
 import pytest
 
 import tensord
-from harness import PATIENCE, ROOT, environment, wait_until
+from harness import ROOT, wait_until
 from reference import ALL, assert_same, random_array
 from tensord import DTYPES, Node, Ref
 from wire import MIB
@@ -66,8 +64,104 @@ def test_a_large_result_of_a_small_request_runs_once(start_cpu_server):
     assert server.metrics()("tensord_runs_total") == 1
 
 
+def test_a_result_that_outgrows_its_like_still_arrives(start_cpu_server):
+    server = start_cpu_server("--max-message-size", "16MiB")
+    # Within gRPC's limit on a reply, past it, and past the server's.
+    for op, size in [("identity", 3 * MIB), ("abs", 8 * MIB), ("neg", 20 * MIB)]:
+        for count in (1, 1, size, size, 1):
+            y = server.client.run(op, server.client.put("x", np.zeros(count, np.int8)))
+            assert_same(y, np.zeros(count, np.int8))
+
+    def calls(method):
+        return server.metrics()("tensord_requests_total", method=method)
+
+    wait_until(lambda: (calls("Run"), calls("RunStream")) == (6, 11), "each guess failed once")
+
+
+def test_a_store_runs_once_whatever_its_like_gave(server):
+    count = server.client.put("count", [0])
+    nodes = [Node("scale", "n", "next", bias=1), Node("identity", "x", "y")]
+    for size in (1, 1, 8 * MIB):
+        x = server.client.put("x", np.zeros(size, np.int8))
+        server.client.run(nodes, n=count, x=x, outputs=["next", "y"], store_as="count")
+    assert count.numpy().tolist() == [3]
+
+
+@pytest.mark.parametrize("layout", ["fortran", "big-endian", "strided"])
+def test_a_large_tensor_is_never_copied_whole(client, layout):
+    x = LAYOUTS[layout](np.ones((64, 256, 256), np.float64))
+    tracemalloc.start()
+    try:
+        client.put("x", DlpackOnly(x) if layout == "strided" else x)
+        assert tracemalloc.get_traced_memory()[1] < 6 * MIB
+        y = client.get("x")
+        assert tracemalloc.get_traced_memory()[1] < y.nbytes + 6 * MIB
+    finally:
+        tracemalloc.stop()
+
+
+class DlpackOnly:
+    """Another library's tensor. It exports bfloat16 under DLPack's code, as PyTorch does."""
+
+    def __init__(self, array, *, versioned=True):
+        self._array, self._versioned = array, versioned
+
+    def __dlpack_device__(self):
+        return (1, 0)
+
+    def __dlpack__(self, **options):
+        if options and not self._versioned:
+            raise TypeError("unexpected keyword argument")
+        if self._array.dtype != ml_dtypes.bfloat16:
+            return self._array.__dlpack__(**options)
+        capsule = self._array.view(np.uint16).__dlpack__(**options)
+        name, code_at = (b"dltensor_versioned", 52) if self._versioned else (b"dltensor", 20)
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        start = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+        ctypes.c_uint8.from_address(start + code_at).value = 4
+        return capsule
+
+
+@pytest.mark.parametrize("versioned", [False, True])
+@pytest.mark.parametrize("dtype", ALL)
+def test_dlpack_in_every_dtype(client, rng, dtype, versioned):
+    whole = random_array(rng, dtype, (3, 4, 5))
+    for x in (whole, whole.T[1:, ::2], whole[0, 0, 0, ...], whole[:0]):
+        foreign = DlpackOnly(x, versioned=versioned)
+        assert_same(client.run("identity", foreign), x)
+        assert_same(client.run("identity", x=foreign), x)
+        assert_same(client.run([Node("identity", (), "y", x=foreign)]), x)
+        assert_same(client.put("x", foreign).numpy(), x)
+
+
+def test_dlpack_of_a_tensor_that_records_gradients_or_is_on_a_gpu(client):
+    class Guarded(DlpackOnly):
+        def __dlpack__(self, **options):
+            raise BufferError("not like this")
+
+    class Recording(Guarded):
+        requires_grad = True
+
+        def detach(self):
+            return DlpackOnly(self._array)
+
+    class OnGpu(DlpackOnly):
+        def __dlpack_device__(self):
+            return (2, 0)
+
+        def __dlpack__(self, **options):
+            assert options["dl_device"] == (1, 0)
+            return super().__dlpack__(**options)
+
+    x = np.float32([1, 2])
+    assert_same(client.run("identity", Recording(x)), x)
+    assert_same(client.run("identity", OnGpu(x)), x)
+    with pytest.raises(TypeError, match="Guarded cannot be read through DLPack: not like this"):
+        client.run("identity", Guarded(x))
+
+
 def test_results_are_writable_arrays(client):
-    for x in (np.float32(2), np.zeros((0, 3)), np.ones(5), np.ones(MIB)):
+    for x in (np.float32(2), np.zeros((0, 3)), np.ones(5), np.ones(MIB)) * 2:
         y = client.run("identity", x)
         assert type(y) is np.ndarray
         assert y.flags.writeable
@@ -174,7 +268,7 @@ def test_an_error_carries_reason_and_subject(client, count):
 def test_an_address_that_refuses_or_never_answers():
     with socket.create_server(("127.0.0.1", 0)) as mute, socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        with tensord.connect("{}:{}".format(*closed.getsockname())) as client:
+        with tensord.connect("{}:{}".format(*closed.getsockname()), retries=0) as client:
             with pytest.raises(tensord.UnavailableError) as caught:
                 client.run("identity", [1])
             assert caught.value.reason == ""
@@ -209,25 +303,3 @@ def test_the_message_classes_match_the_protos(tool):
     stale = [path.name for path, text in modules.items() if path.read_text() != text]
     assert modules
     assert not stale, "run ./dev python client/python/generate.py"
-
-
-@pytest.mark.release_only
-def test_an_installed_copy_runs_the_manual_outside_the_checkout(server, tmp_path):
-    shutil.copytree(ROOT / "client/python", tmp_path / "source")
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
-    target = tmp_path / "site"
-    subprocess.run(
-        [*pip, "--no-build-isolation", "--target", target, tmp_path / "source"], check=True
-    )
-    assert (target / "tensord/py.typed").exists()
-    assert (target / "tensord/v1/tensor_service_pb2.pyi").exists()
-
-    manual = (ROOT / "docs/python.md").read_text()
-    snippets = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
-    assert snippets
-    script = "\n".join([*snippets, "print(tensord.__file__)"])
-    env = environment({"PYTHONPATH": str(target), "TENSORD_ADDRESS": server.address})
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script], cwd=target, env=env, text=True, timeout=PATIENCE
-    )
-    assert str(target) in printed

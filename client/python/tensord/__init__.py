@@ -5,8 +5,9 @@
 array([0. , 0.5, 1. , 1.5])
 """
 
-from tensord import xp
+from tensord import aio, xp
 from tensord._client import Client, connect
+from tensord._connection import Tls
 from tensord._dtypes import DTYPES
 from tensord._errors import (
     AbortedError,
@@ -59,12 +60,14 @@ __all__ = [
     "ResourceExhaustedError",
     "Spec",
     "TensordError",
+    "Tls",
     "TracedFunction",
     "TracingError",
     "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
     "UnknownError",
+    "aio",
     "compute",
     "connect",
     "explain",

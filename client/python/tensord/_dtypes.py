@@ -1,13 +1,22 @@
 """The server's element types as NumPy's, and what may stand for an array."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
+from tensord._dlpack import from_dlpack
+
 Array = npt.NDArray[Any]
+
+
+class SupportsDlpack(Protocol):
+    def __dlpack_device__(self) -> Any: ...
+
+
+ArrayLike = npt.ArrayLike | SupportsDlpack
 
 #: Each dtype of the server by its name, in the wire's byte order.
 DTYPES: Mapping[str, np.dtype[Any]] = {
@@ -38,8 +47,19 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 def as_array(value: object) -> Array:
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, str):
         raise TypeError(f"a string is not a tensor; for a resident one pass tensord.Ref({value!r})")
     if hasattr(value, "filled") and np.ma.is_masked(value):
         raise TypeError("a masked array would lose its mask; pass array.filled(value)")
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | np.generic):
+        try:
+            return from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as refusal:
+            if not hasattr(value, "__array__"):
+                kind = type(value).__name__
+                raise TypeError(
+                    f"this {kind} cannot be read through DLPack: {refusal}"
+                ) from refusal
     return np.asarray(value)

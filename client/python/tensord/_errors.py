@@ -131,7 +131,8 @@ def from_message(error: pb.Error) -> TensordError:
 def from_rpc_error(failure: grpc.RpcError) -> TensordError:
     call: Any = failure
     detail = pb.Error()
-    trailer = dict(call.trailing_metadata() or ()).get("grpc-status-details-bin", b"")
+    trailers = call.trailing_metadata() or ()
+    trailer = next((value for key, value in trailers if key == "grpc-status-details-bin"), b"")
     try:
         for packed in status_pb2.StatusDetails.FromString(trailer).details:
             packed.Unpack(detail)

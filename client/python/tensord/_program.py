@@ -2,9 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from tensord._graph import Spec
 from tensord._transfer import CHUNK_BYTES
 from tensord.v1 import tensor_service_pb2 as pb
 
-if TYPE_CHECKING:
-    from tensord._client import Client
-
 
 class OnnxModel(Protocol):
     """An `onnx.ModelProto`."""
@@ -23,16 +20,21 @@ class OnnxModel(Protocol):
     def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-def onnx_pieces(source: str | os.PathLike[str] | bytes | OnnxModel) -> Iterator[bytes]:
-    """Opens a file at once, so that a wrong path fails here and not on a thread of gRPC's."""
+def _file_pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+
+
+def onnx_pieces(
+    source: str | os.PathLike[str] | bytes | OnnxModel,
+) -> tuple[int, Callable[[], Iterator[bytes]]]:
+    """Gives the model's size, and a function that reads it from the start each time."""
     if isinstance(source, str | os.PathLike):
-        file = Path(source).open("rb")  # noqa: SIM115
-
-        def read() -> Iterator[bytes]:
-            with file:
-                yield from iter(lambda: file.read(CHUNK_BYTES), b"")
-
-        return read()
+        path = Path(source)
+        with path.open("rb") as file:
+            if file.seekable():
+                return os.fstat(file.fileno()).st_size, lambda: _file_pieces(path)
+            source = file.read()  # A pipe could not be read again for a retry.
     if isinstance(source, bytes | bytearray | memoryview):
         data = bytes(source)
     elif hasattr(source, "SerializeToString"):
@@ -42,7 +44,8 @@ def onnx_pieces(source: str | os.PathLike[str] | bytes | OnnxModel) -> Iterator[
             "a program is a tensord.Graph, or an ONNX model as a path, bytes or a ModelProto, "
             f"not {type(source).__name__}"
         )
-    return (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))
+    starts = range(0, len(data), CHUNK_BYTES)
+    return len(data), lambda: (data[at : at + CHUNK_BYTES] for at in starts)
 
 
 def _spec(info: pb.TensorInfo) -> Spec:
@@ -61,7 +64,7 @@ class Program:
     the handle leaves the program on the server.
     """
 
-    def __init__(self, client: "Client", info: pb.ProgramInfo, *, pinned: bool = False) -> None:
+    def __init__(self, client: Any, info: pb.ProgramInfo, *, pinned: bool = False) -> None:
         self._client = client
         self.name = info.name
         self.version = info.version

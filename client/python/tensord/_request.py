@@ -1,7 +1,7 @@
 """Python's arguments as the parts of a request."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,58 @@ from google.protobuf import struct_pb2
 
 from tensord._dtypes import as_array, dtype_name
 from tensord._graph import Graph, Node, Spec
+from tensord._program import Program
 from tensord._remote import Ref, RemoteArray
 from tensord._transfer import Upload
 from tensord.v1 import tensor_service_pb2 as pb
+
+Runnable = str | Sequence[Node] | Program
+
+_PLAIN = (bool, int, float, str)
+
+
+def describe(
+    request: pb.RunRequest,
+    op: Runnable,
+    inputs: Sequence[object],
+    parameters: Mapping[str, Any],
+) -> Upload:
+    """Writes what to run, and its arguments, into `request`."""
+    if isinstance(op, str):
+        request.op = op
+    elif isinstance(op, Program):
+        request.program = op.name
+        request.model_version = op.model_version if op.pinned else 0
+        places = (name for name in op.inputs if name not in parameters)
+        inputs = [op.typed(next(places, ""), value) for value in inputs]
+        parameters = {name: op.typed(name, value) for name, value in parameters.items()}
+    else:
+        for node in op:
+            add_node(request, node)
+    upload = Upload()
+    for value in inputs:
+        set_tensor(request.inputs.add(), value, upload)
+    for name, value in parameters.items():
+        if isinstance(op, str) and type(value) in _PLAIN:
+            _set_value(request.attrs[name], value, name)
+        elif not isinstance(op, str) or is_tensor(value):
+            set_tensor(request.inputs.add(name=name), value, upload)
+        else:
+            set_attrs(request, {name: value})
+    return upload
 
 
 def is_tensor(value: object) -> bool:
     """Whether a keyword argument travels as an input rather than as an attribute."""
     if isinstance(value, np.generic | type):
         return False
-    return isinstance(value, Ref) or hasattr(value, "__array__")
+    return isinstance(value, Ref) or hasattr(value, "__array__") or hasattr(value, "__dlpack__")
 
 
 def set_tensor(tensor: pb.Tensor, value: object, upload: Upload) -> None:
-    if isinstance(value, Ref | RemoteArray):
+    if type(value) is np.ndarray:
+        upload.describe(value, tensor)
+    elif isinstance(value, Ref | RemoteArray):
         if not value.describe(tensor):
             upload.defer(value, tensor)
     elif value is not None:
@@ -67,7 +105,7 @@ def set_attrs(message: pb.RunRequest | pb.Node, attrs: Mapping[str, Any]) -> Non
 
 
 def _set_value(target: struct_pb2.Value, value: object, name: str) -> None:
-    if isinstance(value, np.generic | np.ndarray):
+    if type(value) not in _PLAIN and isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, bool):
         target.bool_value = value

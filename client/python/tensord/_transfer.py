@@ -1,5 +1,6 @@
 """Arrays to and from the wire: small ones inside their message, large ones as chunks after it."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -16,13 +17,14 @@ CHUNK_BYTES = 1 << 20
 
 # `chunk` is field 2 of every streamed message. Framing it here saves the two copies that protobuf
 # would make in each direction.
-_CHUNK_TAG = 2 << 3 | 2
+_CHUNK_FIELD = 2
 
 _Reply = TypeVar("_Reply", pb.RunStreamResponse, pb.GetTensorResponse)
 
 
-def _chunk_header(size: int) -> bytes:
-    header = bytearray([_CHUNK_TAG])
+def field_header(number: int, size: int) -> bytes:
+    """What comes before `size` bytes in a field whose number is below 16."""
+    header = bytearray([number << 3 | 2])
     while size >= 0x80:
         header.append(size & 0x7F | 0x80)
         size >>= 7
@@ -32,9 +34,9 @@ def _chunk_header(size: int) -> bytes:
 
 def _bare_chunk(message: bytes) -> memoryview | None:
     """Returns the chunk of a message that holds nothing else."""
-    if message and message[0] == _CHUNK_TAG:
+    if message and message[0] == _CHUNK_FIELD << 3 | 2:
         for start in range(2, min(len(message), 6)):
-            if message[:start] == _chunk_header(len(message) - start):
+            if message[:start] == field_header(_CHUNK_FIELD, len(message) - start):
                 return memoryview(message)[start:]
     return None
 
@@ -77,30 +79,45 @@ class Upload:
 
     def describe(self, array: Array, tensor: pb.Tensor) -> None:
         """Fills `tensor`, with its bytes if the message has room. Call in the order of the wire."""
-        tensor.dtype = dtype_name(array.dtype)
+        name = tensor.dtype = dtype_name(array.dtype)
         tensor.shape.extend(array.shape)
         if array.nbytes > self._room:
             tensor.chunked = True
             self.chunked.append(np.atleast_1d(array))
         elif array.size:
-            tensor.data = _dense(array).tobytes()
+            tensor.data = array.astype(DTYPES[name], copy=False).tobytes()
             self._room -= array.nbytes
 
     def messages(self, first: Message) -> Iterator[bytes]:
         yield first.SerializeToString()
+        yield from self.chunks()
+
+    def chunks(self) -> Iterator[bytes]:
         for array in self.chunked:
             for piece in _pieces(array):
-                yield _chunk_header(piece.nbytes) + _bytes_of(_dense(piece))
+                yield field_header(_CHUNK_FIELD, piece.nbytes) + _bytes_of(_dense(piece))
+
+
+def inline_array(tensor: pb.Tensor) -> Array:
+    dtype, shape, data = DTYPES[tensor.dtype], tensor.shape[:], tensor.data
+    if len(data) != (expected := math.prod(shape) * dtype.itemsize):
+        raise InternalError(f"the server sent {len(data)} bytes in place of {expected}")
+    return np.ndarray(shape, dtype, data).copy() if data else np.empty(shape, dtype)
 
 
 class Download:
-    """Reads the replies of one call. Each array is whole once `finish` has returned."""
+    """Reads the replies of one call: those it is given at first, then those it is fed.
+
+    Each array is whole once `finish` has returned.
+    """
 
     def __init__(self, replies: Iterable[bytes]) -> None:
         self._replies = iter(replies)
         self._type: type[pb.RunStreamResponse | pb.GetTensorResponse]
         self._first_chunk = b""
         self._unfilled: list[memoryview] = []
+        #: The bytes still to come in chunks.
+        self.missing = 0
 
     def first(self, message_type: type[_Reply]) -> _Reply:
         self._type = message_type
@@ -113,22 +130,25 @@ class Download:
 
     def array(self, tensor: pb.Tensor) -> Array:
         """Call in the order of the wire."""
+        if not tensor.chunked:
+            return inline_array(tensor)
         array = np.empty(tuple(tensor.shape), DTYPES[tensor.dtype])
-        if tensor.chunked:
-            if array.size:
-                self._unfilled.append(_bytes_of(array))
-        elif len(data := tensor.data) != array.nbytes:
-            raise InternalError(f"the server sent {len(data)} bytes in place of {array.nbytes}")
-        elif data:
-            _bytes_of(array)[:] = data
+        if array.size:
+            self._unfilled.append(_bytes_of(array))
+            self.missing += array.nbytes
         return array
 
-    def finish(self) -> None:
+    def feed(self, message: bytes) -> None:
         self._fill(memoryview(self._first_chunk))
+        self._first_chunk = b""
+        self._fill(_bare_chunk(message) or memoryview(self._type.FromString(message).chunk))
+
+    def finish(self) -> None:
         for message in self._replies:
-            self._fill(_bare_chunk(message) or memoryview(self._type.FromString(message).chunk))
-        if missing := sum(map(len, self._unfilled)):
-            raise InternalError(f"the server's reply ended {missing} bytes early")
+            self.feed(message)
+        self._fill(memoryview(self._first_chunk))
+        if self.missing:
+            raise InternalError(f"the server's reply ended {self.missing} bytes early")
 
     def _fill(self, chunk: memoryview) -> None:
         while chunk:
@@ -138,4 +158,5 @@ class Download:
             size = min(len(chunk), len(target))
             target[:size] = chunk[:size]
             chunk = chunk[size:]
+            self.missing -= size
             self._unfilled[:1] = [target[size:]] if size < len(target) else []

@@ -17,7 +17,7 @@ from tensord import _errors, _request
 from tensord._lazy.evaluate import check_computable, explaining_versions
 from tensord._lazy.expr import Expr
 from tensord._lazy.flatten import Flat, flatten
-from tensord._lazy.stream import Reply, Stream, Temporary
+from tensord._lazy.stream import Reply, Stream, Temporary, Translate
 from tensord._transfer import Upload
 from tensord.v1 import SERVICE
 from tensord.v1 import tensor_service_pb2 as pb
@@ -65,6 +65,7 @@ class Link:
         asynchronous: bool = False,
         metadata: Sequence[tuple[str, str]] = (),
         timeout: float | None = None,
+        errors: Translate = _errors.from_rpc_error,
     ) -> None:
         """`channel` gives a blocking one even if `asynchronous`, where results are awaitable."""
         self.asynchronous = asynchronous
@@ -73,6 +74,7 @@ class Link:
         self._channel = channel
         self._metadata = tuple(metadata) or None
         self._timeout = timeout
+        self._translate = errors
         self._lock = threading.Lock()
         self._shared: Stream | None = None
 
@@ -111,13 +113,13 @@ class Link:
         try:
             reply = call(request, timeout=self._timeout, metadata=self._metadata)
         except grpc.RpcError as failure:
-            raise _errors.from_rpc_error(failure) from None
+            raise self._translate(failure) from None
         return pb.ListOpsResponse.FromString(reply).ops[0]
 
     def _open(self) -> Stream:
         call: Any = self._channel().stream_stream(f"/{SERVICE}/RunStream")
         metadata = self._metadata
-        return Stream(lambda requests: call(requests, metadata=metadata))
+        return Stream(lambda requests: call(requests, metadata=metadata), self._translate)
 
     def _start(
         self, message: pb.RunStreamRequest, upload: Upload, stream: Stream | None = None

@@ -18,6 +18,7 @@ from tensord.v1 import tensor_service_pb2 as pb
 
 #: A run's response, and its outputs: None for each one that was stored.
 Reply = tuple[pb.RunResponse, list[Array | None]]
+Translate = Callable[[grpc.RpcError], _errors.TensordError]
 
 _Job = tuple[Future[Reply], Iterator[bytes]]
 _numbers = itertools.count()
@@ -27,7 +28,8 @@ _MOST_RELEASES = 1000
 class Stream:
     """Runs go out in the order of `submit`, written by a thread of gRPC's and read by our own."""
 
-    def __init__(self, start: Callable[[Iterator[bytes]], Any]) -> None:
+    def __init__(self, start: Callable[[Iterator[bytes]], Any], translate: Translate) -> None:
+        self._translate = translate
         self._process = os.getpid()
         # Runs, names to release, and None for the end. Its put() takes no lock that a thread could
         # hold already, which is what makes it safe within __del__.
@@ -98,7 +100,7 @@ class Stream:
                 self._answer(reply)
                 del reply
         except grpc.RpcError as failure:
-            end = _errors.from_rpc_error(failure)
+            end = self._translate(failure)
         except Exception as failure:  # Such as no memory for a result. Nobody may wait for ever.
             end = _errors.InternalError(f"a reply could not be read: {failure!r}")
             self._call.cancel()

@@ -1,0 +1,202 @@
+"""One gRPC call, and what both clients do around it: deadline, retries, errors and progress."""
+
+import abc
+import dataclasses
+import functools
+import itertools
+import random
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeVar, cast
+
+import grpc
+
+from tensord import _errors
+from tensord._connection import token_metadata
+from tensord._lazy.expr import Host
+from tensord._lazy.link import Link
+from tensord._lazy.tracing import Tracer
+from tensord._progress import Progress
+from tensord._remote import RemoteArray
+from tensord._transfer import Download, Upload
+from tensord.v1 import SERVICE
+from tensord.v1 import tensor_service_pb2 as pb
+
+Result = TypeVar("Result")
+
+FIRST_BACKOFF = 0.1
+LONGEST_BACKOFF = 2.0
+# gRPC's deadlines overflow; this is three years.
+_FOREVER = 1e8
+
+# Its own generator, so that a retry neither disturbs nor follows the program's seed.
+_jitter = random.SystemRandom()
+
+
+@dataclasses.dataclass(slots=True)
+class Exchange:
+    """A gRPC call that can be made any number of times."""
+
+    method: str
+    #: The only message, or a function that gives all of them anew. One message looks the same on
+    #: the wire whether or not the method streams, and needs no writing thread.
+    request: bytes | Callable[[], Iterator[bytes]]
+    #: Whether making it twice could differ from making it once.
+    changes: bool
+    #: For a streamed reply: reads the first message, and gives the result that the chunks fill.
+    #: Without it the result is the only message.
+    read: Callable[[Download], Any] | None = None
+    #: For the progress bar: the bytes to send, and what they are.
+    size: int = 0
+    label: str = ""
+
+    @classmethod
+    def uploading(cls, method: str, first: bytes, upload: Upload, **rest: Any) -> "Exchange":
+        if not upload.chunked:
+            return cls(method, first, **rest)
+        size = sum(array.nbytes for array in upload.chunked)
+        return cls(method, lambda: itertools.chain([first], upload.chunks()), size=size, **rest)
+
+
+#: Work that the lazy arrays do, given the seconds left. For asyncio its result is awaitable.
+Delegated = Callable[[float], Any]
+Steps = Generator[Exchange | Delegated, Any, Result]
+
+
+class Transfer:
+    """The messages of one attempt at an exchange that streams. `close` ends its progress bars."""
+
+    def __init__(self, exchange: Exchange, progress: bool) -> None:
+        self._exchange = exchange
+        self._progress = progress
+        self._sending = Progress(f"sending {exchange.label}", exchange.size if progress else 0)
+        self._receiving = Progress("", 0)
+        self._download: Download | None = None
+        self._result: Any = None
+        #: Why `messages` failed, which gRPC would not pass on from its writing thread.
+        self.failure: Exception | None = None
+
+    def messages(self) -> Iterator[bytes]:
+        assert callable(self._exchange.request)
+        try:
+            sent = 0
+            for message in self._exchange.request():
+                yield message
+                sent += len(message)
+                self._sending.show(sent)
+        except Exception as failure:
+            self.failure = failure
+            raise
+
+    def feed(self, message: bytes) -> None:
+        assert self._exchange.read
+        if self._download is not None:
+            self._download.feed(message)
+            self._receiving.show(self._receiving.total - self._download.missing)
+            return
+        self._sending.close()
+        self._download = Download([message])
+        self._result = self._exchange.read(self._download)
+        if self._progress:
+            self._receiving = Progress(f"receiving {self._exchange.label}", self._download.missing)
+
+    def finish(self) -> Any:
+        if self._download is None:
+            raise _errors.InternalError("the server ended the call without a reply")
+        self._download.finish()
+        return self._result
+
+    def close(self) -> None:
+        self._sending.close()
+        self._receiving.close()
+
+
+def _translate(token: str, failure: grpc.RpcError) -> _errors.TensordError:
+    """A proxy may quote the token that it refuses."""
+    error = _errors.from_rpc_error(failure)
+    if not token:
+        return error
+    message, subject = (text.replace(token, "[token]") for text in (error.message, error.subject))
+    return type(error)(message, error.reason, subject)
+
+
+def time_left(deadline: float | None) -> float:
+    return _FOREVER if deadline is None else deadline - time.monotonic()
+
+
+class Caller(Tracer, abc.ABC):
+    """The part of a client that does not depend on how it waits."""
+
+    def __init__(
+        self,
+        channel: Any,
+        blocking_channel: Callable[[], grpc.Channel],
+        timeout: float | None,
+        token: str,
+        retries: int,
+        progress: bool,
+    ) -> None:
+        if retries < 0:
+            raise ValueError(f"retries is {retries}, but must be 0 or more")
+        self._channel = channel
+        self._default_timeout = timeout
+        self._metadata = token_metadata(token)
+        # Not a method, which would tie the client into a cycle with its link.
+        self._error = functools.partial(_translate, token.strip())
+        self._retries = retries
+        self._progress = progress
+        self._closed = False
+        self._methods: dict[tuple[str, bool, bool], Any] = {}
+        self._gives_small_results: dict[tuple[str, int], bool] = {}
+        self._link = Link(
+            blocking_channel,
+            asynchronous=not isinstance(channel, grpc.Channel),
+            metadata=self._metadata or (),
+            timeout=self._timeout(None),
+            errors=self._error,
+        )
+
+    @property
+    def last_timing(self) -> pb.Timing:
+        """The server's times for this thread's or task's last successful run."""
+        return pb.Timing.FromString(self._kept_timing())
+
+    @abc.abstractmethod
+    def _keep_timing(self, timing: bytes) -> None: ...
+
+    @abc.abstractmethod
+    def _kept_timing(self) -> bytes: ...
+
+    def _handle(self, info: pb.TensorInfo) -> RemoteArray:
+        return RemoteArray(cast(Host, self), info)  # Each subclass adds the calls.
+
+    def _timeout(self, timeout: float | None) -> float | None:
+        timeout = self._default_timeout if timeout is None else timeout
+        return timeout if timeout is not None and timeout < _FOREVER else None
+
+    def _deadline(self, timeout: float | None) -> float | None:
+        timeout = self._timeout(timeout)
+        return None if timeout is None else time.monotonic() + timeout
+
+    def _method(self, exchange: Exchange) -> Any:
+        if self._closed:
+            raise ValueError("this client is closed")
+        key = (exchange.method, callable(exchange.request), exchange.read is not None)
+        if key not in self._methods:
+            kind = "_".join("stream" if streams else "unary" for streams in key[1:])
+            self._methods[key] = getattr(self._channel, kind)(f"/{SERVICE}/{exchange.method}")
+        return self._methods[key]
+
+    def _backoff(
+        self, exchange: Exchange, error: _errors.TensordError, retried: int, deadline: float | None
+    ) -> float | None:
+        """Returns the seconds to wait before another attempt, or None if there may be none."""
+        # Only the server gives a reason, and then nothing ran. A lost connection leaves that open.
+        safe = isinstance(error, _errors.UnavailableError) and (
+            error.reason or not exchange.changes
+        )
+        if not safe or retried >= self._retries:
+            return None
+        pause = min(FIRST_BACKOFF * 2.0 ** min(retried, 16), LONGEST_BACKOFF)
+        pause *= _jitter.uniform(0.5, 1.5)
+        return pause if deadline is None or time.monotonic() + pause < deadline else None

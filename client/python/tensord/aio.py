@@ -1,0 +1,200 @@
+"""The client for asyncio, with the calls of the blocking one.
+
+>>> async with tensord.aio.connect("localhost:50051") as c:
+...     y = await c.run("scale", np.arange(4.0), scale=0.5)
+"""
+
+import asyncio
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec
+
+import grpc
+import grpc.aio
+
+from tensord import _calls
+from tensord._connection import Tls, channel_opener, default_token
+from tensord._errors import CancelledError, TensordError
+from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
+
+__all__ = ["AsyncClient", "connect"]
+
+_Arguments = ParamSpec("_Arguments")
+
+
+def connect(
+    address: str | None = None,
+    *,
+    timeout: float | None = None,
+    token: str | None = None,
+    tls: bool | Tls = False,
+    retries: int = 3,
+    progress: bool = True,
+) -> "AsyncClient":
+    """As `tensord.connect`. The client belongs to the event loop that is running."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        raise RuntimeError("call tensord.aio.connect inside the loop that will use it") from None
+    return AsyncClient(
+        channel_opener(address, tls), timeout, default_token(token), retries, progress
+    )
+
+
+def _awaitable(
+    call: Callable[Concatenate[Caller, _Arguments], Steps[Result]],
+) -> Callable[Concatenate["AsyncClient", _Arguments], Coroutine[Any, Any, Result]]:
+    @functools.wraps(call)
+    async def method(self: "AsyncClient", /, *args: Any, **options: Any) -> Result:
+        deadline = self._deadline(options.get("timeout"))
+        steps = call(self, *args, **options)
+        try:
+            exchange = next(steps)
+            while True:
+                try:
+                    reply = await self._exchange(exchange, deadline)
+                except TensordError as error:
+                    exchange = steps.throw(error)
+                else:
+                    exchange = steps.send(reply)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+
+    return method
+
+
+class AsyncClient(Caller):
+    """Calls one server. The tasks of one loop may share it; cancelling a task cancels its call."""
+
+    run = _awaitable(_calls.run)
+    explain = _awaitable(_calls.explain)
+    load = _awaitable(_calls.load)
+    programs = _awaitable(_calls.programs)
+    program = _awaitable(_calls.program)
+    unload = _awaitable(_calls.unload)
+    list_models = _awaitable(_calls.list_models)
+    reload_models = _awaitable(_calls.reload_models)
+    put = _awaitable(_calls.put)
+    get = _awaitable(_calls.get)
+    array = _awaitable(_calls.array)
+    list = _awaitable(_calls.list)
+    delete = _awaitable(_calls.delete)
+    ops = _awaitable(_calls.ops)
+    info = _awaitable(_calls.info)
+
+    def __init__(
+        self,
+        open_channel: Callable[[Any], Any],
+        timeout: float | None,
+        token: str,
+        retries: int,
+        progress: bool,
+    ) -> None:
+        """Use `connect`."""
+        # The lazy arrays keep their temporaries through this one, which connects on first use.
+        blocking = self._blocking_channel = open_channel(grpc)
+        super().__init__(
+            open_channel(grpc.aio), lambda: blocking, timeout, token, retries, progress
+        )
+        self._timings: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+        self._under_way: set[Any] = set()
+
+    async def close(self) -> None:
+        """Ends the connection. Calls under way in other tasks raise tensord.CancelledError."""
+        self._closed = True
+        self._link.close()
+        for call in [*self._under_way]:
+            call.cancel()
+        self._blocking_channel.close()
+        await self._channel.close()
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _keep_timing(self, timing: bytes) -> None:
+        self._timings[asyncio.current_task()] = timing
+
+    def _kept_timing(self) -> bytes:
+        return self._timings.get(asyncio.current_task(), b"")
+
+    async def _exchange(self, exchange: Exchange | Delegated, deadline: float | None) -> Any:
+        if not isinstance(exchange, Exchange):
+            return await exchange(time_left(deadline))
+        for retried in itertools.count():
+            try:
+                return await self._attempt(exchange, deadline and time_left(deadline))
+            except grpc.RpcError as failure:
+                error = self._error(failure)
+            if (pause := self._backoff(exchange, error, retried, deadline)) is None:
+                raise error
+            await asyncio.sleep(pause)
+
+    async def _attempt(self, exchange: Exchange, timeout: float | None) -> Any:
+        method, transfer = self._method(exchange), Transfer(exchange, self._progress)
+        request = () if callable(exchange.request) else (exchange.request,)
+        call = method(*request, timeout=timeout, metadata=self._metadata)
+        self._under_way.add(call)
+        try:
+            if not request:
+                await _write(call, transfer.messages())
+            if exchange.read is None:
+                return await call
+            while (message := await call.read()) is not grpc.aio.EOF:
+                transfer.feed(message)
+            return transfer.finish()
+        except asyncio.CancelledError:
+            # gRPC reports a cancelled call as if its task had been cancelled. Before Python 3.11
+            # a task cannot say whether it was.
+            if self._closed and not getattr(asyncio.current_task(), "cancelling", int)():
+                raise CancelledError("the client was closed") from None
+            raise
+        finally:
+            self._under_way.discard(call)
+            call.cancel()
+            transfer.close()
+
+
+async def _write(call: Any, messages: Iterator[bytes]) -> None:
+    """Sends the messages, unless the call ends first.
+
+    When that fails a write, grpc.aio sets a status of its own, INTERNAL, before or after the real
+    one arrives. The real one says whether to retry, so the first is kept and a second waited for.
+    """
+    first: list[grpc.aio.AioRpcError] = []
+    call.add_done_callback(lambda ended: first.append(_status_of(ended)))
+    try:
+        for message in messages:
+            await call.write(message)
+        await call.done_writing()
+    except asyncio.InvalidStateError:
+        return  # It has ended, and reading will say how.
+    except (grpc.RpcError, grpc.aio.InternalError):
+        await call.code()
+        ending = first[0] if first else _status_of(call)
+        for pause in (0.001, 0.004, 0.016, 0.064, 0.256, 1):
+            if ending.code() != grpc.StatusCode.INTERNAL or ending.trailing_metadata():
+                break
+            await asyncio.sleep(pause)
+            ending = _status_of(call)
+        raise ending from None
+
+
+def _status_of(call: Any) -> grpc.aio.AioRpcError:
+    """Reads the status of a call that has ended, whose coroutines therefore never wait."""
+
+    def now(coroutine: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            coroutine.send(None)
+        except StopIteration as end:
+            return end.value
+
+    trailers = now(call.trailing_metadata())
+    return grpc.aio.AioRpcError(
+        now(call.code()), grpc.aio.Metadata(), trailers, now(call.details())
+    )

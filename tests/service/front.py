@@ -1,0 +1,138 @@
+"""A gRPC proxy on loopback that gives a real server TLS, a token and faults; and both clients."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import inspect
+import subprocess
+import time
+
+import grpc
+import pytest
+
+import tensord
+from harness import PATIENCE
+from tensord.v1 import status_pb2
+from tensord.v1 import tensor_service_pb2 as pb
+
+
+class Front(grpc.GenericRpcHandler):
+    """Passes calls on. Each takes the next of `faults`, if there is one:
+
+    - "overloaded": refused at once, with the server's own detail;
+    - "lost": carried out, and then UNAVAILABLE without a detail, as a broken connection is;
+    - "cut": as "lost", but after two messages of the reply;
+    - "silent": never read or answered.
+    """
+
+    def __init__(self, server, *, token=None, credentials=None):
+        self.faults, self.calls, self.times, self.headers, self.abandoned = [], [], [], [], []
+        self._channel, self._token = server.channel, token
+        self._server = grpc.server(concurrent.futures.ThreadPoolExecutor(8), [self])
+        if credentials:
+            self.port = self._server.add_secure_port("127.0.0.1:0", credentials)
+        else:
+            self.port = self._server.add_insecure_port("127.0.0.1:0")
+        self.address = f"127.0.0.1:{self.port}"
+        self._server.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._server.stop(0).wait()
+
+    def service(self, details):
+        return grpc.stream_stream_rpc_method_handler(
+            lambda requests, context: self._pass_on(details.method, requests, context)
+        )
+
+    def _pass_on(self, method, requests, context):
+        header = dict(context.invocation_metadata()).get("authorization")
+        fault = self.faults.pop(0) if self.faults else None
+        self.headers.append(header)
+        self.times.append(time.monotonic())
+        self.calls.append(method.rpartition("/")[2])
+        if self._token and header != f"Bearer {self._token}":
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, f"{header} is not welcome")
+        if fault == "overloaded":
+            status = status_pb2.StatusDetails()
+            status.details.add().Pack(pb.Error(reason="OVERLOADED"))
+            context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+            context.abort(grpc.StatusCode.UNAVAILABLE, "overloaded")
+        if fault == "silent":
+            while context.is_active():
+                time.sleep(0.005)
+            self.abandoned.append(method)
+            return
+        try:
+            replies = self._channel.stream_stream(method)(requests, PATIENCE)
+            for number, reply in enumerate(replies):
+                if fault is None or (fault == "cut" and number < 2):
+                    yield reply
+        except grpc.RpcError as failure:
+            context.set_trailing_metadata(failure.trailing_metadata())
+            context.abort(failure.code(), failure.details())
+        if fault:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "connection reset")
+
+
+class Awaiting:
+    """An asyncio client that is called as a blocking one, so that a test serves for both."""
+
+    def __init__(self, address, **options):
+        async def connect():
+            return tensord.aio.connect(address, **options)
+
+        self._loop = asyncio.new_event_loop()
+        try:
+            self.client = self._loop.run_until_complete(connect())
+        except BaseException:
+            self._loop.close()
+            raise
+
+    def __getattr__(self, name):
+        method = getattr(self.client, name)
+        return lambda *args, **options: self.wait(method(*args, **options))
+
+    def __repr__(self):
+        return repr(self.client)
+
+    def wait(self, result):
+        return self._loop.run_until_complete(result) if inspect.isawaitable(result) else result
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()
+        self._loop.close()
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def connect(request):
+    """`connect(address, **options)` gives each kind of client in turn, and closes it afterwards."""
+    kind = tensord.connect if request.param == "blocking" else Awaiting
+    with contextlib.ExitStack() as clients:
+        yield lambda address, **options: clients.enter_context(
+            kind(address, **{"timeout": PATIENCE, **options})
+        )
+
+
+@pytest.fixture
+def front(server):
+    with Front(server) as proxy:
+        yield proxy
+
+
+def certify(openssl, folder, name, issuer=None):
+    """Writes NAME.pem and NAME.key: an authority, or with `issuer` a certificate for that host."""
+    command = [openssl, "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command += ["-nodes", "-days", "2", "-subj", f"/CN={name}", "-config", "/dev/null"]
+    command += ["-keyout", f"{name}.key", "-out", f"{name}.pem"]
+    if issuer:
+        command += ["-CA", f"{issuer}.pem", "-CAkey", f"{issuer}.key"]
+        command += ["-addext", f"subjectAltName=DNS:{name}"]
+    else:
+        command += ["-addext", "basicConstraints=critical,CA:true"]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
