@@ -94,6 +94,18 @@ def test_cancelling_a_task_cancels_its_call(front, call, by_closing):
     asyncio.run(session())
 
 
+@pytest.mark.parametrize("call", CALLS)
+def test_closing_ends_a_call_that_has_barely_begun(server, call):
+    async def session():
+        async with tensord.aio.connect(server.address) as c:
+            task = asyncio.create_task(eval(call, {"c": c, "LARGE": LARGE}))
+            await asyncio.sleep(0)
+        with pytest.raises(tensord.CancelledError):
+            await task
+
+    asyncio.run(session())
+
+
 def test_a_model_that_cannot_be_read_whole_is_not_loaded(connect, server, monkeypatch):
     x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
     graph = onnx.helper.make_graph([onnx.helper.make_node("Neg", "x", "y")], "g", [x], [y])

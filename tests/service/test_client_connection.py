@@ -2,6 +2,7 @@
 """Retries, deadlines, tokens and TLS, for the blocking client and the asyncio one."""
 
 import itertools
+import socket
 import traceback
 
 import grpc
@@ -131,6 +132,16 @@ def test_every_kind_of_call_times_out(connect, front):
     for call in {**READS, **CHANGES}.values():
         with pytest.raises(tensord.DeadlineExceededError):
             call(c)
+
+
+def test_every_kind_of_call_fails_without_a_server(connect, hasty):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        c = connect("{}:{}".format(*closed.getsockname()))
+        for call in {**READS, **CHANGES}.values():
+            with pytest.raises(tensord.UnavailableError) as caught:
+                call(c)
+            assert caught.value.reason == ""
 
 
 def test_a_call_may_lift_the_default_timeout(connect, server):

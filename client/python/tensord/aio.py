@@ -100,14 +100,15 @@ class AsyncClient(Caller):
             open_channel(grpc.aio), lambda: blocking, timeout, token, retries, progress
         )
         self._timings: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
-        self._under_way: set[Any] = set()
+        self._calling: set[Any] = set()  # The tasks that are within a call.
 
     async def close(self) -> None:
         """Ends the connection. Calls under way in other tasks raise tensord.CancelledError."""
         self._closed = True
         self._link.close()
-        for call in [*self._under_way]:
-            call.cancel()
+        # Not their calls: a write waits for ever if its call is cancelled before it has begun.
+        while self._calling:
+            self._calling.pop().cancel()
         self._blocking_channel.close()
         await self._channel.close()
 
@@ -139,7 +140,8 @@ class AsyncClient(Caller):
         method, transfer = self._method(exchange), Transfer(exchange, self._progress)
         request = () if callable(exchange.request) else (exchange.request,)
         call = method(*request, timeout=timeout, metadata=self._metadata)
-        self._under_way.add(call)
+        task = asyncio.current_task()
+        self._calling.add(task)
         try:
             if not request:
                 await _write(call, transfer.messages())
@@ -149,13 +151,13 @@ class AsyncClient(Caller):
                 transfer.feed(message)
             return transfer.finish()
         except asyncio.CancelledError:
-            # gRPC reports a cancelled call as if its task had been cancelled. Before Python 3.11
-            # a task cannot say whether it was.
-            if self._closed and not getattr(asyncio.current_task(), "cancelling", int)():
+            # `close` did this, and the task goes on unless someone else has cancelled it too.
+            # Before Python 3.11 it cannot tell.
+            if self._closed and not getattr(task, "uncancel", lambda: 0)():
                 raise CancelledError("the client was closed") from None
             raise
         finally:
-            self._under_way.discard(call)
+            self._calling.discard(task)
             call.cancel()
             transfer.close()
 
