@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from command_line import Ctl
 from harness import ROOT, Server, wait_until, with_free_ports
+from tensor_files import Files
 
 
 def pytest_addoption(parser):
@@ -116,3 +118,9 @@ def stub(server):
 def rng(request):
     """Random numbers, seeded by the test's name."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def files(bin_dir, server, tmp_path):
+    """Moves files between `tmp_path` and `server` with tensorctl."""
+    return Files(Ctl(bin_dir, server.address, tmp_path), server.client, tmp_path)
