@@ -10,6 +10,8 @@ namespace {
 
 // Each fold copies the weights, so a long chain is not followed to its end.
 constexpr int kMostFolds = 4;
+// Nor are weights copied for each of many convolutions that share them.
+constexpr int kMostSharers = 4;
 
 const float* FloatsOf(const Tensor& x) { return reinterpret_cast<const float*>(x.data()); }
 
@@ -63,7 +65,7 @@ std::optional<ChannelMap> OfArithmetic(std::string_view op, const Tensor* other,
 
 bool IsFinite(float x) { return std::isfinite(x); }
 
-// Makes `node`, which reads a convolution as `operand`, that convolution with other constants.
+// Gives the convolution that `node` reads as `operand` other constants, and that node's result.
 bool Fold(Editor& editor, int node, std::string_view operand, int convolution) {
   const Tensor* w = editor.ConstantOf(convolution, "w");
   if (!IsFloats(w) || w->shape.size() < 3 || w->size() == 0) return false;
@@ -76,7 +78,9 @@ bool Fold(Editor& editor, int node, std::string_view operand, int convolution) {
       operand == "x"
           ? OfBatchNorm(editor, node, filters)
           : OfArithmetic(editor.Op(node), editor.ConstantOf(node, operand == "a" ? "b" : "a"), *w);
-  if (!map) return false;
+  const int sharers = std::max(editor.Readers(editor.ValueOf(convolution, "w")),
+                               editor.Readers(editor.OriginOf(convolution, "w")));
+  if (!map || (map->scale != nullptr && sharers > kMostSharers)) return false;
 
   std::vector<Given> arguments = editor.Arguments(convolution);
   const auto replace = [&](std::string_view parameter, const Tensor& value) {
@@ -106,21 +110,21 @@ bool Fold(Editor& editor, int node, std::string_view operand, int convolution) {
     replace("w", *new_w);
   }
   editor.Replace(node, editor.Find("conv"), arguments);
+  editor.Exchange(node, convolution);
   return true;
 }
 
 }  // namespace
 
 void FoldBatchNorms(Editor& editor) {
-  absl::flat_hash_map<int, int> folds;  // By the node that is now the convolution.
+  absl::flat_hash_map<int, int> folds;  // By convolution.
   for (const int node : editor.order()) {
     const auto fold = [&](std::string_view operand) {
       const std::string_view value = editor.ValueOf(node, operand);
       const int producer = editor.Producer(value);
       if (editor.Op(producer) != "conv" || editor.Readers(value) != 1) return false;
-      const int before = folds[producer];
-      if (before == kMostFolds || !Fold(editor, node, operand, producer)) return false;
-      folds[node] = before + 1;
+      if (folds[producer] == kMostFolds || !Fold(editor, node, operand, producer)) return false;
+      ++folds[producer];
       return true;
     };
     if (editor.Results(node).size() != 1) continue;

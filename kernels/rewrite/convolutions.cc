@@ -142,7 +142,7 @@ class Packer {
   void Pack(int node) {
     const std::optional<Argument> group = editor_.SettingOf(node, "group");
     if (!group) return;
-    const Form form = {editor_.ValueOf(node, "w"), std::get<int64_t>(*group),
+    const Form form = {editor_.OriginOf(node, "w"), std::get<int64_t>(*group),
                        IsAllOnes(node, "strides") && IsAllOnes(node, "dilations")};
     // Layers that share their weights share the packed ones too.
     const auto [it, is_new] = packed_.try_emplace(form);

@@ -45,6 +45,8 @@ Editor::Editor(const Editable& program, const Registry& registry, const PlanOpti
       input_readers_(graph_.inputs.size()),
       is_default_(graph_.inputs.size()) {
   constexpr size_t kMostGrowth = 32;
+  constexpr int64_t kVisitsForEachNode = 64;
+  visits_left_ = kVisitsForEachNode * std::ssize(graph_.nodes) + 4 * options.max_outputs;
   for (const int input : program.defaults) is_default_[input] = true;
   for (Tensor& constant : program.constants) {
     if (constant.buffer == nullptr) continue;
@@ -142,6 +144,18 @@ std::string_view Editor::ValueOf(int node, std::string_view parameter) const {
   const std::optional<Given> given = ArgumentOf(node, parameter);
   const auto* name = given ? std::get_if<std::string_view>(&given->value) : nullptr;
   return name != nullptr ? *name : "";
+}
+
+std::string_view Editor::OriginOf(int node, std::string_view parameter) const {
+  std::string_view value = ValueOf(node, parameter);
+  for (int depth = 0; depth < kMostDepth; ++depth) {
+    const int producer = Producer(value);
+    if (Op(producer) != "identity") break;
+    const std::vector<std::string_view>& inputs = Node(producer).inputs;
+    if (inputs.size() != 1 || inputs[0].empty()) break;
+    value = inputs[0];
+  }
+  return value;
 }
 
 bool Editor::Charge(const Tensor& tensor) const {
@@ -253,6 +267,18 @@ void Editor::Replace(int node, const Schema& schema, absl::Span<const Given> arg
   worked_out_.clear();
   schemas_[node] = &schema;
   Release(std::exchange(graph_.nodes[node], std::move(made)));
+}
+
+void Editor::Exchange(int first, int second) {
+  if (!status_.ok()) return;
+  std::swap(graph_.nodes[first], graph_.nodes[second]);
+  std::swap(graph_.nodes[first].name, graph_.nodes[second].name);
+  std::swap(schemas_[first], schemas_[second]);
+  for (const int node : {first, second}) {
+    for (const std::string_view name : Results(node)) {
+      if (!name.empty()) values_[name].producer = node;
+    }
+  }
 }
 
 std::string_view Editor::Add(const Schema& schema, absl::Span<const Given> arguments) {

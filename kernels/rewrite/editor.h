@@ -44,6 +44,8 @@ class Editor {
   bool Has(int node, std::string_view parameter) const;
   // The name of the value that is given for it, or empty.
   std::string_view ValueOf(int node, std::string_view parameter) const;
+  // The same, from before any `identity`, through which exporters hand out shared weights.
+  std::string_view OriginOf(int node, std::string_view parameter) const;
   // Null unless it is a tensor that no run can change; one that nodes compute from such is worked
   // out. Valid until the next Replace.
   const Tensor* ConstantOf(int node, std::string_view parameter) const;
@@ -66,6 +68,8 @@ class Editor {
   void Replace(int node, const Schema& schema, absl::Span<const Given> arguments);
   // A further node, which order() leaves out. Returns the name of its one result.
   std::string_view Add(const Schema& schema, absl::Span<const Given> arguments);
+  // Two nodes change numbers and names, by which errors and plans know them, and nothing else.
+  void Exchange(int first, int second);
   const Schema& Find(std::string_view op) const;
   // All the arguments of a node, for a rewrite that keeps most of them.
   std::vector<Given> Arguments(int node) const;
@@ -76,6 +80,9 @@ class Editor {
     int input = -1;
     int readers = 0;
   };
+
+  // The longest chain of nodes that is followed back to the constants.
+  static constexpr int kMostDepth = 32;
 
   const GraphNode& Node(int node) const { return graph_.nodes[node]; }
   std::optional<Given> ArgumentOf(int node, std::string_view parameter) const;
@@ -107,8 +114,10 @@ class Editor {
   absl::flat_hash_map<const Buffer*, int> added_inputs_;
   // Results of constant nodes; without a buffer for what turned out to be none.
   mutable std::map<std::string_view, Tensor> worked_out_;
-  // Working out has a limit, as many nodes may read one costly constant.
+  // Working out has limits, as many nodes may read one costly constant: on the bytes that it reads,
+  // and on the operands and results that it visits.
   mutable size_t bytes_left_ = 0;
+  mutable int64_t visits_left_ = 0;
 };
 
 }  // namespace tensord

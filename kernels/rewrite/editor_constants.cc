@@ -6,8 +6,8 @@
 namespace tensord {
 namespace {
 
-// The longest chain of nodes that is followed back to the constants.
-constexpr int kMostDepth = 32;
+// Computing a node costs as much as this many visits, however small it is.
+constexpr int64_t kVisitsInRun = 16;
 
 // Their numbers depend on the node's place in the graph.
 bool IsRandom(std::string_view op) {
@@ -34,6 +34,8 @@ const Tensor* Editor::Resolve(const Given& given, int depth) const {
 }
 
 void Editor::WorkOut(int node, int depth) const {
+  if (visits_left_ <= 0) return;
+  visits_left_ -= std::ssize(Node(node).inputs) + std::ssize(Results(node));
   for (const std::string_view name : Results(node)) worked_out_[name] = {};
   if (Op(node).empty() || IsRandom(Op(node)) || !Node(node).graphs.empty()) return;
   std::vector<Given> arguments = Arguments(node);
@@ -47,6 +49,7 @@ void Editor::WorkOut(int node, int depth) const {
     const auto* constant = std::get_if<Tensor>(&given.value);
     if (constant != nullptr) bytes_left_ -= std::min(bytes_left_, constant->bytes());
   }
+  visits_left_ -= kVisitsInRun;
   const std::vector<Tensor> results = Run(*schemas_[node], arguments, Results(node));
   const Tensor* next = results.data();
   for (const std::string_view name : Results(node)) {

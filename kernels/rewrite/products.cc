@@ -21,9 +21,11 @@ int64_t PanelCount(int64_t columns) { return (columns + kPanelColumns - 1) / kPa
 
 Literal Number(int64_t value) { return {.items = {static_cast<double>(value)}}; }
 
-absl::Status CheckLeft(const View& x, int64_t k, int64_t n) {
+absl::Status CheckLeft(const Args& args, const View& x, int64_t k) {
   if (x.rank() > 0 && x.shape.back() == k) return absl::OkStatus();
-  return Invalid("a has shape ", FormatDims(x.shape), " and b ", FormatDims({k, n}),
+  return Invalid(args.schema().name() == "gemm" ? "after trans_a and trans_b, " : "",
+                 "a has shape ", FormatDims(x.shape), " and b ",
+                 FormatDims({k, args.Int("columns")}),
                  ", but a must have as many columns as b has rows");
 }
 
@@ -51,7 +53,7 @@ absl::StatusOr<Views> LowerPacked(Builder& b, const Args& args) {
     return Invalid("b is float32, but a is ", x.dtype, "; cast converts one");
   }
   if (args.Bool("trans_a") && x.rank() > 1) x = SwapAxes(x, x.rank() - 2, x.rank() - 1);
-  TD_RETURN_IF_ERROR(CheckLeft(x, panels.shape[1], args.Int("columns")));
+  TD_RETURN_IF_ERROR(CheckLeft(args, x, panels.shape[1]));
   View y = EmitProduct(b, PackedProduct{}, x, panels, DType::kFloat32, args.Int("columns"));
   if (args.Float("alpha") != 1) y = Mul(b, y, args.Float("alpha"));
   if (!args.Has("c")) return Views{y};
@@ -69,7 +71,7 @@ absl::StatusOr<Views> LowerPackedInteger(Builder& b, const Args& args) {
   View x = args.Input("a");
   const int64_t k = args.Int("rows");
   const int64_t n = args.Int("columns");
-  TD_RETURN_IF_ERROR(CheckLeft(x, k, n));
+  TD_RETURN_IF_ERROR(CheckLeft(args, x, k));
   x = Cast(b, x, DType::kInt16);
   if (args.Has("a_zero_point")) {
     View zero = args.Input("a_zero_point");
@@ -188,7 +190,7 @@ class Packer {
 
   // Layers that share their weights share the panels too.
   Panels Shared(int node, Form form) {
-    const std::string_view name = editor_.ValueOf(node, "b");
+    const std::string_view name = editor_.OriginOf(node, "b");
     if (name.empty()) return Pack(editor_.ConstantOf(node, "b"), form);
     const auto [it, is_new] = packed_.try_emplace({name, form});
     if (is_new) it->second = Pack(editor_.ConstantOf(node, "b"), form);

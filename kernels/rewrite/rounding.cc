@@ -21,7 +21,7 @@ void RoundProducts(Editor& editor) {
     std::vector<Given> arguments = editor.Arguments(node);
     for (Given& given : arguments) {
       if (schema.parameters()[schema.Find(given.parameter).value()].is_setting()) continue;
-      const std::string_view name = editor.ValueOf(node, given.parameter);
+      const std::string_view name = editor.OriginOf(node, given.parameter);
       if (const auto it = rounded.find(name); it != rounded.end()) {
         given.value = it->second.value;
         continue;
@@ -37,7 +37,9 @@ void RoundProducts(Editor& editor) {
       }
       if (!name.empty()) rounded.emplace(name, given);
     }
-    editor.Replace(node, cast, {{"x", editor.Add(schema, arguments)}, to(DType::kFloat32)});
+    const std::string_view product = editor.Add(schema, arguments);
+    editor.Replace(node, cast, {{"x", product}, to(DType::kFloat32)});
+    editor.Exchange(node, editor.Producer(product));
   }
 }
 

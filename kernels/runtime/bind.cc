@@ -31,7 +31,11 @@ class Binder {
     absl::StatusOr<Views> results = Lower(node);
     // What a lowering says after the builder has failed is about made-up sizes.
     if (!builder_.ok()) results = builder_.status();
-    if (!results.ok()) return Within(node.label, results.status());
+    if (!results.ok()) {
+      // A step that was folded has named its node already.
+      const bool is_named = results.status().message().starts_with(node.label + ": ");
+      return is_named ? results.status() : Within(node.label, results.status());
+    }
     for (size_t i = 0; i < node.results.size(); ++i) {
       if (node.results[i] == kNone) continue;
       if (i >= results->size()) return Within(node.label, Missing(node, i, results->size()));

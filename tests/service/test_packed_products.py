@@ -116,6 +116,12 @@ def test_bad_operands_are_named(client, rng):
         program(floats(rng, 2, 8))
     with pytest.raises(tensord.InvalidArgumentError, match="b is float32, but a is float64"):
         program(np.zeros((2, 9)))
+    nodes = [node("Gemm", ["x", "w"], ["y"], transB=1)]
+    program = client.load("linear", model(nodes, ["x"], ["y"], {"w": floats(rng, 16, 9)}))
+    with pytest.raises(
+        tensord.InvalidArgumentError, match=r"after trans_a and trans_b, .* \[9,16\]"
+    ):
+        program(floats(rng, 2, 8))
 
 
 @pytest.mark.parametrize("x_dtype", [np.uint8, np.int8])
@@ -190,5 +196,6 @@ def test_half_precision_rounds_operands_and_results(beside_gpus, rng, precision,
     plan = beside_gpus.explain(program, x, device="cuda")
     sums = [step for step in plan.steps if step.kernel in ("convolution", "matmul")]
     assert [step.outputs[0].dtype for step in sums] == [precision] * 2
+    assert [step.origin for step in sums] == ['conv ("h")', 'mat_mul ("y")']
     expected = (np.einsum("bchw,fc->bfhw", x, w[:, :, 0, 0]) + bias[:, None, None]) @ v
     close(program(x, device="cuda"), expected, 4 * float(ml_dtypes.finfo(half).eps))

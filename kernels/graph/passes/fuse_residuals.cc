@@ -33,7 +33,12 @@ float NumberOf(const Dataflow& flow, const View& x) {
 std::optional<Step> Extended(const Dataflow& flow, const Step& convolution, const Step& map,
                              size_t i) {
   PackedConvolution op = *convolution.primitive.As<PackedConvolution>();
-  Step step = convolution;
+  Step step = {.primitive = op,
+               .inputs = convolution.inputs,
+               .outputs = convolution.outputs,
+               .origin = convolution.origin,
+               .work_bytes = convolution.work_bytes,
+               .overwritable = convolution.overwritable};
   View& out = step.outputs[0];
   if (op.relu) {
     if (!IsOnly(map, MapOp::kMin)) return std::nullopt;
@@ -69,9 +74,10 @@ void FuseResiduals(Binding& binding) {
     for (size_t i = 0; map.primitive.Is<Map>() && i < map.inputs.size(); ++i) {
       const View& x = map.inputs[i];
       if (flow.producer[x.slot] < 0 || flow.uses[x.slot] != 1) continue;
-      const Step& step = binding.steps[flow.producer[x.slot]];
+      Step& step = binding.steps[flow.producer[x.slot]];
       if (!convolves(step) || !x.dense() || x.size() != step.outputs[0].size()) continue;
       if (std::optional<Step> merged = Extended(flow, step, map, i)) {
+        merged->fused = std::move(step.fused);
         NoteFusion(*merged, map);
         map = *std::move(merged);
       }
