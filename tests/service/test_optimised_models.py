@@ -31,11 +31,22 @@ def check(client, path, operators, **options):
     check_plans_onto_a_gpu(client, program, feed(program, 2, 5, vocabulary=VOCABULARY))
 
 
+def trimmed(name):
+    """Without the words that no test uses, which are half of MiniLM's bytes."""
+    model = onnx.load(real_model(name))
+    for table in model.graph.initializer:
+        if ".word_embeddings." in table.name and len(table.dims) == 2:
+            table.raw_data = onnx.numpy_helper.to_array(table)[:VOCABULARY].tobytes()
+            table.dims[0] = VOCABULARY
+            table.ClearField("int32_data")
+    del model.graph.value_info[:]
+    return model
+
+
 def fuse(name, kind, **settings):
     options = FusionOptions(kind)
     vars(options).update(settings)
-    model = onnx.load(real_model(name))
-    model = optimizer.optimize_by_fusion(model, kind, optimization_options=options).model
+    model = optimizer.optimize_by_fusion(trimmed(name), kind, optimization_options=options).model
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     return model
 
@@ -73,7 +84,7 @@ def test_distilgpt2_fused(client, path):
     ],
 )
 def test_a_saved_session(client, path, name, operators):
-    peer(real_model(name), save_as=path)
+    peer(trimmed(name).SerializeToString(), save_as=path)
     check(client, path, operators, int8=name.endswith("int8"))
 
 
