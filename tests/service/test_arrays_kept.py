@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import gc
+import os
 import signal
 import subprocess
 import sys
@@ -88,8 +89,13 @@ def test_a_failed_run_loses_nothing(server, client):
         (x[x * 2] + np.ones(MIB // 8)).keep()
     with pytest.raises(tensord.InvalidArgumentError):
         client.run("softmax", x * 2.0, axis=3)
-    with pytest.raises(tensord.DeadlineExceededError):
-        xp.sort(xp.sin(xp.tile(x, 4)))[:200_000].keep(timeout=0)
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        os.waitid(os.P_PID, server.process.pid, os.WSTOPPED | os.WNOWAIT)
+        with pytest.raises(tensord.DeadlineExceededError):
+            (x + 1).keep(timeout=0.05)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
     assert int(x[7]) == 7
     holds(server, 1)
 

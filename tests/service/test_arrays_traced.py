@@ -182,3 +182,14 @@ def test_python_cannot_read_what_depends_on_an_argument(client, body):
     with pytest.raises(tensord.TracingError, match=r"traced function.*xp\.where"):
         traced([1, 2])
     assert client.programs() == []
+
+
+def test_the_server_recognises_traced_formulas(client):
+    @client.trace(batch=True)
+    def attend(x):
+        d = x - x.mean(-1, keepdims=True)
+        q = d / np.sqrt((d**2).mean(-1, keepdims=True) + 1e-5)
+        return xp.softmax(q @ q.mT / 8) @ q
+
+    steps = attend.explain(np.ones((2, 4, 64, 64), np.float32)).steps
+    assert [step.kernel for step in steps] == ["normalize", "attention"]
