@@ -209,6 +209,9 @@ class Surveyor {
     if (first.counts && !(used_ == 1 && HasIndex(body_))) {
       Note("line ", first.line, ": ", first.shown, " is read as data; if it is the header that ",
            "pandas writes, give --skip-rows ", first.line);
+    } else if (floats && first.integers > 1) {
+      Note("line ", first.line, ": ", first.shown, " is read as data, though only it has whole ",
+           "numbers; if it is a header, give --skip-rows ", first.line);
     }
     return absl::OkStatus();
   }

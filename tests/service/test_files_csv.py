@@ -183,6 +183,7 @@ def test_names_the_line_and_the_cause(files, case):
     [
         ("1,5\n2,5\n", np.int64([[1, 5], [2, 5]]), "line 1:...2 columns...--decimal ,"),
         ("0,1,2\n3,4,5\n", np.int64([[0, 1, 2], [3, 4, 5]]), "line 1:...read as data"),
+        ("2025,2026\n0.5,1.5\n", np.float32([[2025, 2026], [0.5, 1.5]]), "line 1:...as data"),
         ("3,1,4\n", np.int64([[3, 1, 4]]), ""),
         ("0\n1\n2\n", np.int64([0, 1, 2]), ""),
         ("\uff13\n1\n", np.int64([3, 1]), ""),
