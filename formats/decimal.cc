@@ -65,8 +65,12 @@ double ShortestDecimal(Float16 x) {
   const auto wide = ConvertElement<float>(x);
   if (!std::isfinite(wide)) return wide;
   for (int decimals = 0;; ++decimals) {
-    const double decimal = Reread(wide, std::chars_format::scientific, decimals);
-    if (ConvertElement<Float16>(decimal).bits == x.bits) return decimal;
+    // What rounds to a power of two reaches twice as far above it as below, so a decimal above may
+    // do where the nearest does not. The second aim is the middle of that range.
+    for (const float aim : {wide, wide * (1 + 0x1p-13F)}) {
+      const double decimal = Reread(aim, std::chars_format::scientific, decimals);
+      if (ConvertElement<Float16>(decimal).bits == x.bits) return decimal;
+    }
   }
 }
 

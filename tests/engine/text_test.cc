@@ -14,6 +14,7 @@ TEST(DecimalTest, GivesTheShortDecimalsThatPeopleTyped) {
   EXPECT_EQ(ShortestDecimal(0.1F), 0.1);
   EXPECT_EQ(ShortestDecimal(1e20F), 1e20);
   EXPECT_EQ(ShortestDecimal(ConvertElement<Float16>(0.1)), 0.1);
+  EXPECT_EQ(ShortestDecimal(ConvertElement<Float16>(0x1p-6)), 0.01563);
   EXPECT_EQ(ShortestDecimal(ConvertElement<BFloat16>(3.14)), 3.140625);
   EXPECT_TRUE(std::signbit(ShortestDecimal(-0.0F)));
 }
