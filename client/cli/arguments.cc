@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "absl/time/time.h"
 
 namespace tensord::client::cli {
@@ -67,15 +68,15 @@ Status Arguments::Parse(std::span<const std::string> words) {
 
 Status Arguments::ParseFlag(std::span<const std::string> words, size_t& next) {
   const std::string_view word = words[next++];
-  const std::string_view spelling = word.substr(0, word.find('='));
   const bool is_long = word.starts_with("--");
+  const std::string_view spelling = word.substr(0, is_long ? word.find('=') : 2);
   const Flag* flag = is_long ? FindFlag(spelling.substr(2)) : nullptr;
   for (const Flag* candidate : FlagsOf(command_)) {
     if (spelling.size() == 2 && candidate->letter == spelling[1]) flag = candidate;
   }
   const bool takes_parameters = command_ != nullptr && command_->words == Command::Words::kRun;
   if (flag == nullptr && !(takes_parameters && is_long && spelling.size() > 2)) {
-    return NoSuchFlag(command_, spelling);
+    return NoSuchFlag(command_, is_long ? spelling : word);
   }
   const std::string name(flag == nullptr ? spelling.substr(2) : flag->name);
 
@@ -83,7 +84,7 @@ Status Arguments::ParseFlag(std::span<const std::string> words, size_t& next) {
   if (flag != nullptr && flag->value.empty()) {
     if (spelling != word) return Usage("--", name, " takes no value");
   } else if (spelling != word) {
-    value = word.substr(spelling.size() + 1);
+    value = absl::StripPrefix(word.substr(spelling.size()), "=");
   } else if (next < words.size() && !words[next].starts_with("--")) {
     value = words[next++];
   } else {

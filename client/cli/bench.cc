@@ -146,6 +146,7 @@ void Report(const Tally& tally, const Load& load, bool json) {
   const auto number = [](double x) { return absl::StrFormat("%.3f", x); };
   JsonFields latencies;
   JsonFields failures;
+  failures.reserve(tally.failures.size());
   for (const auto& [name, ms] : Statistics(tally.latencies_ms))
     latencies.emplace_back(name, number(ms));
   for (const auto& [code, count] : tally.failures)

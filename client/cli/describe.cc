@@ -66,6 +66,7 @@ std::string OpJson(const OpInfo& op, const std::string& example) {
          {"default", parameter.default_value ? Json(*parameter.default_value) : "null"}}));
   }
   JsonFields kernels;
+  kernels.reserve(op.kernels.size());
   for (const auto& [device, dtypes] : op.kernels) kernels.emplace_back(device, JsonStrings(dtypes));
   return JsonObject({{"name", JsonString(op.name)},
                      {"doc", JsonString(op.doc)},
@@ -84,16 +85,18 @@ void PrintOp(const OpInfo& op, const std::string& example) {
   for (const OpInfo::Argument& parameter : op.parameters) {
     std::string lead = "  " + parameter.name;
     lead.resize(width + 4, ' ');
-    PrintWrapped(
-        lead, absl::StrCat(parameter.doc, parameter.default_value
-                                              ? " Default: " + Typed(*parameter.default_value) + "."
-                                          : parameter.required ? ""
-                                                               : " Optional."));
+    std::string doc = parameter.doc;
+    if (parameter.default_value) {
+      absl::StrAppend(&doc, " Default: ", Typed(*parameter.default_value), ".");
+    } else if (!parameter.required) {
+      doc += " Optional.";
+    }
+    PrintWrapped(lead, doc);
   }
   Print("\n");
   PrintWrapped("Outputs: ", absl::StrJoin(op.outputs, ", "));
   for (const auto& [device, dtypes] : op.kernels) {
-    PrintWrapped("On " + device + ": ", absl::StrJoin(dtypes, ", "));
+    PrintWrapped(absl::StrCat("On ", device, ": "), absl::StrJoin(dtypes, ", "));
   }
   Print("\nExample:\n");
   PrintLine("  ", example);

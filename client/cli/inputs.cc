@@ -118,7 +118,7 @@ std::pair<std::string, std::string> SplitName(const std::string& word) {
 
 bool NamesTensor(const std::string& word) {
   const std::string path = SplitMember(word).first;
-  return word.starts_with('@') || word.starts_with('{') || path == "-" || path.starts_with("/") ||
+  return word.starts_with('@') || word.starts_with('{') || path == "-" || path.starts_with('/') ||
          SplitPrefix(word).dtype || files::FormatOfPath(path);
 }
 

@@ -58,7 +58,7 @@ int Main(std::span<const std::string> words) {
   }
   if (!words.empty() && words[0] == "__complete") {
     Complete(words.subspan(1));
-    return 0;
+    return ExitCode(FlushOutput());
   }
   Arguments arguments;
   Status status = arguments.Parse(words);
@@ -76,5 +76,6 @@ int Main(std::span<const std::string> words) {
 }  // namespace tensord::client::cli
 
 int main(int count, char** words) {
-  return tensord::client::cli::Main(std::vector<std::string>(words + 1, words + count));
+  // All is flushed, and gRPC's threads may still use what static destructors would free.
+  std::quick_exit(tensord::client::cli::Main(std::vector<std::string>(words + 1, words + count)));
 }

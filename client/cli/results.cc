@@ -2,7 +2,8 @@
 
 #include <unistd.h>
 
-#include <algorithm>
+#include <filesystem>
+#include <set>
 
 #include "client/cli/terminal.h"
 
@@ -16,6 +17,14 @@ Status Written(const absl::Status& status) {
 bool IsText(files::Format format) {
   return format == files::Format::kJson || format == files::Format::kCsv ||
          format == files::Format::kTsv;
+}
+
+// The same for two spellings of one file.
+std::string Resolved(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path resolved =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  return error ? path : resolved.string();
 }
 
 std::string StoredLine(const Output& output) {
@@ -37,9 +46,10 @@ Status Results::Open(const Arguments& arguments, std::vector<std::string> names)
   std::vector<std::string> paths = arguments.All("output");
   to_files_ = !paths.empty();
   if (paths.empty() && (json_ || options.format)) paths = {"-"};
+  std::set<std::string> targets;
   for (const std::string& path : paths) {
     if (path.empty()) return Usage("-o is empty");
-    if (std::ranges::count(paths, path) > 1) return Usage("-o ", path, " is given twice");
+    if (!targets.insert(Resolved(path)).second) return Usage("-o ", path, " is given twice");
     auto writer = files::TensorWriter::Create(path, options);
     TD_TRY(Written(writer.status()));
     if ((path == "-" || path == "/dev/stdout") && isatty(STDOUT_FILENO) != 0) {

@@ -73,14 +73,14 @@ Result<Value> ParseValue(std::string_view text) {
 }
 
 Result<Shape> ParseShape(std::string_view text) {
-  const Status bad = Usage(Quote(text), " is not a shape such as 2,3 or [4,-1]");
+  const auto bad = [&] { return Usage(Quote(text), " is not a shape such as 2,3 or [4,-1]"); };
   const std::optional<Value> list =
       ParseList(text.starts_with('[') ? std::string(text) : absl::StrCat("[", text, "]"));
-  if (!list) return bad;
+  if (!list) return bad();
   Shape shape;
   for (const Value& item : std::get<Value::List>(list->data)) {
     const auto* size = std::get_if<int64_t>(&item.data);
-    if (size == nullptr) return bad;
+    if (size == nullptr) return bad();
     shape.push_back(*size);
   }
   return shape;

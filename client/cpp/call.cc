@@ -38,7 +38,9 @@ std::optional<Status> ServersOwn(const Ending& ending) {
 
 // gRPC puts the cause behind a summary that says nothing.
 std::string_view Cause(std::string_view message) {
-  for (const std::string_view before : {"last error: ", "UNKNOWN: ", "UNAVAILABLE: "}) {
+  for (const std::string_view before :
+       {"last error: ", "UNKNOWN: ", "UNAVAILABLE: ", "FAILED_PRECONDITION: ",
+        "Failed to connect to remote host: ", " error: "}) {
     const size_t found = message.find(before);
     if (found != std::string_view::npos) message.remove_prefix(found + before.size());
   }

@@ -138,6 +138,24 @@ TEST_F(ClientTest, AnUploadThatFailsOrIsCancelledStoresNothing) {
   EXPECT_TRUE(client->List("half")->empty());
 }
 
+TEST_F(ClientTest, ALongRunIsCancelledFromAnotherThreadOrTimesOut) {
+  const Result<Graph> slow = GraphFromJson(R"({"nodes": [{"op": "loop", "inputs": ["n", "", "x"],
+      "graphs": {"body": {"inputs": [{"name": "i"}, {"name": "go"}, {"name": "v"}],
+        "nodes": [{"op": "sin", "inputs": ["v"], "outputs": ["w"]}], "outputs": ["go", "w"]}}}]})");
+  const RunRequest request{
+      .nodes = slow->nodes,
+      .inputs = {{"n", Literal{1'000'000}}, {"x", Tensor({1 << 17}, std::vector<float>(1 << 17))}}};
+  constexpr std::chrono::milliseconds kSoon(100);
+  std::atomic<bool> cancel = false;
+  const std::jthread canceller([&] {
+    std::this_thread::sleep_for(kSoon);
+    cancel = true;
+  });
+  EXPECT_EQ(client->Run(request, {.cancel = &cancel}).status().code, Code::kCancelled);
+  ASSERT_TRUE(*client->Health());
+  EXPECT_EQ(client->Run(request, {.timeout = kSoon}).status().code, Code::kDeadlineExceeded);
+}
+
 TEST_F(ClientTest, ThreadsShareAClient) {
   ASSERT_TRUE(client->Put("count", Literal{0, DType::kInt64}).ok());
   const RunRequest increment{

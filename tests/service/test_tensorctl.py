@@ -288,6 +288,7 @@ def test_bench_reports_calls_that_fail(ctl, client):
         ("run neg [[1],[2,3]]", 2, ""),
         ("run -g {nodes", 2, "the graph: "),
         ("run neg x.npy -o a.npy -o b.npy", 2, "the number of results is 1"),
+        ("run top_k [1] --k 1 -o a.npy -o./a.npy", 2, "-o ./a.npy is given twice"),
         ("ls --timeout soon", 2, "must be a time"),
         ("ls --address nowhere", 2, "must be HOST:PORT"),
         ("ls --address=", 2, "--address is empty"),
@@ -333,7 +334,7 @@ def test_a_full_disk_behind_standard_output_is_an_error(ctl):
 
 
 def test_every_command_and_flag_is_documented(ctl):
-    manual = (ROOT / "docs/tensorctl.md").read_text() + (ROOT / "docs/files.md").read_text()
+    manual = (ROOT / "docs/tensorctl.md").read_text()
     usage = ctl("help").out
     commands = re.findall(r"^  ([a-z]+)  ", usage, re.MULTILINE)
     assert len(commands) > 12

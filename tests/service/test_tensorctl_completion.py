@@ -1,6 +1,7 @@
 """Completion, by typing into real shells on a terminal."""
 
 import contextlib
+import json
 import os
 import pty
 import select
@@ -13,13 +14,14 @@ import pytest
 from command_line import Ctl
 from harness import PATIENCE
 
-# Each shell's command, and what sets it up. After that, a line that is entered only prints its words.
+# Each shell's flags, and the line that sets completion up.
 SHELLS = {
     "bash": ("--norc --noprofile -i", 'eval "$(tensorctl completion bash)"'),
     "zsh": ("-f -i", 'autoload compinit; compinit -u -D; eval "$(tensorctl completion zsh)"'),
     "fish": ("--no-config -i", "tensorctl completion fish | source"),
 }
 
+# Completes as tensorctl does, but only records the words of a line that is entered.
 STAND_IN = """#!/bin/sh
 case $1 in __complete | completion) exec {program} "$@" ;; esac
 printf '%s\\n' "$@" >words.part && mv words.part words
@@ -92,8 +94,8 @@ def test_tab_completes_from_the_server(bin_dir, server, tool, tmp_path, shell):
     for name in ["table", "tab\x1b[2J", "ns:long", "odd name; $(touch ran) *"]:
         server.client.put(name, np.zeros(1))
     ctl = Ctl(bin_dir, server.address, tmp_path)
-    graph = '{"inputs":[{"name":"tok_ids"}],"nodes":[{"op":"neg","inputs":["tok_ids"],"outputs":["y"]}]}'
-    ctl("load", "layer", graph)
+    node = {"op": "neg", "inputs": ["tok_ids"], "outputs": ["y"]}
+    ctl("load", "layer", json.dumps({"inputs": [{"name": "tok_ids"}], "nodes": [node]}))
     (tmp_path / "input.npy").touch()
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/tensorctl").write_text(STAND_IN.format(program=ctl.program))
