@@ -1,10 +1,14 @@
-"""A gRPC proxy on loopback that gives a real server TLS, a token and faults; and both clients."""
+"""Proxies on loopback that give a real server TLS, a token and faults; and both clients."""
 
 import asyncio
 import concurrent.futures
 import contextlib
 import inspect
+import select
+import socket
+import socketserver
 import subprocess
+import threading
 import time
 
 import grpc
@@ -75,6 +79,36 @@ class Front(grpc.GenericRpcHandler):
             context.abort(failure.code(), failure.details())
         if fault:
             context.abort(grpc.StatusCode.UNAVAILABLE, "connection reset")
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Passes TCP on. While `cut_when` is set it drops replies, and hangs up once that holds."""
+
+    daemon_threads = True
+
+    def __init__(self, server):
+        super().__init__(("127.0.0.1", 0), None)
+        host, _, port = server.address.rpartition(":")
+        self._target = (host, int(port))
+        self.address = "{}:{}".format(*self.server_address)
+        self.cut_when = None
+        threading.Thread(target=self.serve_forever, args=(0.01,)).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, near, _):
+        with socket.create_connection(self._target) as far, contextlib.suppress(ConnectionError):
+            while not (self.cut_when and self.cut_when()):
+                for source in select.select([near, far], [], [], 0.01)[0]:
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    if source is near:
+                        far.sendall(data)
+                    elif not self.cut_when:
+                        near.sendall(data)
+            self.cut_when = None
 
 
 class Awaiting:

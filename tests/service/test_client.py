@@ -115,7 +115,7 @@ class DlpackOnly:
         if self._array.dtype != ml_dtypes.bfloat16:
             return self._array.__dlpack__(**options)
         capsule = self._array.view(np.uint16).__dlpack__(**options)
-        name, code_at = (b"dltensor_versioned", 52) if self._versioned else (b"dltensor", 20)
+        name, code_at = (b"dltensor_versioned", 52) if options else (b"dltensor", 20)
         signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         start = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
         ctypes.c_uint8.from_address(start + code_at).value = 4
@@ -150,7 +150,7 @@ def test_dlpack_of_a_tensor_that_records_gradients_or_is_on_a_gpu(client):
             return (2, 0)
 
         def __dlpack__(self, **options):
-            assert options["dl_device"] == (1, 0)
+            assert (options.pop("dl_device"), options.pop("copy")) == ((1, 0), True)
             return super().__dlpack__(**options)
 
     x = np.float32([1, 2])

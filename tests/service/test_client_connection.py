@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import tensord
-from front import Front, certify, connect, front
+from front import Front, Relay, certify, connect, front
+from harness import wait_until
 from tensord import Graph, Node, Ref, Tls, _exchange
 from wire import MIB
 
@@ -60,6 +61,26 @@ def test_after_a_lost_connection_only_reads_are_repeated(connect, front, client,
         assert len(front.calls) == (2 if name in READS else 1), name
         if name == "store":
             assert client.get("n").tolist() == [1]
+
+
+def test_when_the_socket_breaks_a_store_runs_once_and_a_read_again(connect, start_cpu_server):
+    server = start_cpu_server()
+    count = server.client.put("n", [0])
+
+    def runs():
+        return server.metrics()("tensord_op_duration_seconds_count", op="scale")
+
+    with Relay(server) as relay:
+        c = connect(relay.address, retries=20)
+        c.info()
+        relay.cut_when = lambda: runs() == 1
+        with pytest.raises(tensord.UnavailableError):
+            c.run("scale", Ref("n"), bias=1, store_as="n")
+        c.info()
+        relay.cut_when = lambda: runs() == 2
+        assert c.run("scale", Ref("n"), scale=10).tolist() == [10]
+    assert count.numpy().tolist() == [1]
+    wait_until(lambda: runs() == 3, "the read has run twice")
 
 
 def test_what_the_server_refused_is_repeated(connect, front, client, hasty):
