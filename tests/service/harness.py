@@ -1,12 +1,13 @@
 """Starts real servers on loopback, and notices when one dies, leaks or does not stop cleanly."""
 
+import contextlib
+import http.client
 import os
 import re
 import signal
 import subprocess
 import tempfile
 import time
-import urllib.request
 from pathlib import Path
 
 import grpc
@@ -100,8 +101,12 @@ class Server:
         return self._log_path.read_text(errors="replace")
 
     def metrics(self):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.metrics_address}/metrics", timeout=PATIENCE) as reply:
+        # Tests poll this, and urllib would load the system's certificates each time.
+        connection = http.client.HTTPConnection(self.metrics_address, timeout=PATIENCE)
+        with contextlib.closing(connection):
+            connection.request("GET", "/metrics")
+            reply = connection.getresponse()
+            assert reply.status == 200
             return Metrics(reply.read().decode())
 
     def health(self, service=""):

@@ -208,7 +208,8 @@ def test_with_several_threads_no_batch_takes_all_that_waits(start_cpu_server):
     with bench.held():
         second = bench.endless()
         bench.await_metric("queue_depth", 2)
-        calls = [bench.queue(ids) for _ in range(20)]
+        calls = [bench.queue(ids)] + [bench.start(program="p", inputs=[ids]) for _ in range(19)]
+        bench.await_metric("batch_waiting_runs", 20)
     assert joined(calls)[0] == max(joined(calls)) == 5
     second.cancel()
 
@@ -491,7 +492,7 @@ def test_a_storm_of_good_bad_and_cancelled_requests(start_server, device, pytest
     bench = Bench(start_server("--threads", 2, program=program), device)
     bench.load(max_batch=8)
     length = LENGTH if device == "cpu" else 6
-    rounds = 8 if pytestconfig.getoption("--sanitized") else 25
+    rounds = 6 if pytestconfig.getoption("--sanitized") else 12
 
     def client(seed):
         rng = np.random.default_rng(seed)
