@@ -6,12 +6,14 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
+#include "absl/synchronization/notification.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/server_callback_handlers.h"
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "grpcpp/support/server_interceptor.h"
 #include "server/rpc/stream_call.h"
 #include "server/rpc/unary_call.h"
 
@@ -43,6 +45,22 @@ class RawUnaryService final : public grpc::Service {
     MarkMethodRawCallback(
         0, new grpc::internal::CallbackUnaryHandler<grpc::ByteBuffer, grpc::ByteBuffer>(handler));
   }
+};
+
+// gRPC's health service begins as SERVING, and cannot be told otherwise until it takes calls. This
+// holds back those of that moment, and intercepts nothing.
+class StartingGate final : public grpc::experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit StartingGate(const absl::Notification& open) : open_(open) {}
+
+  grpc::experimental::Interceptor* CreateServerInterceptor(
+      grpc::experimental::ServerRpcInfo* /*call*/) override {
+    open_.WaitForNotification();
+    return nullptr;
+  }
+
+ private:
+  const absl::Notification& open_;
 };
 
 class GrpcServer final : public RpcServer, private grpc::CallbackGenericService {
@@ -86,6 +104,12 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 2 << 20);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+    const bool ready = service_.models == nullptr;
+    if (!ready) {
+      std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> gates;
+      gates.push_back(std::make_unique<StartingGate>(health_is_set_));
+      builder.experimental().SetInterceptorCreators(std::move(gates));
+    }
     if (!is_unix || !SocketIsLive(std::string_view(address).substr(5))) {
       server_ = builder.BuildAndStart();
     }
@@ -93,10 +117,10 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
       return absl::FailedPreconditionError(absl::StrCat(
           "cannot listen on ", address, " (--listen): it is in use, or is not this machine's"));
     }
-    const bool ready = service_.models == nullptr;
     for (const char* name : {"", kServiceName}) {
       server_->GetHealthCheckService()->SetServingStatus(name, ready);
     }
+    health_is_set_.Notify();
     address_ = is_unix ? address : absl::StrCat(address.substr(0, colon + 1), port);
     return absl::OkStatus();
   }
@@ -163,6 +187,7 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
   RawUnaryService run_ = Unary(kRunPath);
   RawUnaryService infer_ = Unary(kInferPath);
   std::string address_;
+  absl::Notification health_is_set_;
   mutable absl::Mutex mutex_;
   Calls calls_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<grpc::Server> server_;
