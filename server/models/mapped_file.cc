@@ -1,7 +1,11 @@
 #include "server/models/mapped_file.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +18,26 @@ namespace tensord {
 namespace {
 
 absl::Status NoMapping() { return Within("the system refused to map it", FileError(errno)); }
+
+// Over a network, a mapping faults even when a new file is renamed over its own.
+bool IsLocal(const struct statfs& volume) {
+  // Older headers lack these.
+  constexpr int64_t kErofs = 0xe0f5e1e2;
+  constexpr int64_t kXfs = 0x58465342;
+  constexpr int64_t kZfs = 0x2fc12fc1;
+  switch (volume.f_type) {
+    case EXT4_SUPER_MAGIC:
+    case kXfs:
+    case BTRFS_SUPER_MAGIC:
+    case F2FS_SUPER_MAGIC:
+    case kZfs:
+    case TMPFS_MAGIC:
+    case OVERLAYFS_SUPER_MAGIC:
+    case SQUASHFS_MAGIC:
+    case kErofs: return true;
+    default: return false;
+  }
+}
 
 }  // namespace
 
@@ -68,16 +92,31 @@ MappedFile::~MappedFile() {
   if (leased_) fcntl(file_.descriptor(), F_SETLEASE, F_UNLCK);
 }
 
-absl::Status MappedFile::Lease() {
+absl::Status MappedFile::Protect() {
   // A writer is announced by a signal, and the usual one would end the process. This one does
   // nothing; WriterWaits asks instead.
   leased_ = fcntl(file_.descriptor(), F_SETSIG, SIGURG) == 0 &&
             fcntl(file_.descriptor(), F_SETLEASE, F_RDLCK) == 0;
   if (leased_) return absl::OkStatus();
+  if (errno == EAGAIN) {
+    return absl::FailedPreconditionError(
+        "it is open for writing, or its file system grants no lease");
+  }
+  struct stat about = {};
+  struct statfs volume = {};
+  if (fstat(file_.descriptor(), &about) != 0 || fstatfs(file_.descriptor(), &volume) != 0) {
+    return FileError(errno);
+  }
+  if (!IsLocal(volume)) {
+    return absl::FailedPreconditionError("it has no lease, and its file system may not be local");
+  }
+  modified_ = absl::TimeFromTimespec(about.st_mtim);
+  if ((volume.f_flags & ST_RDONLY) != 0 || (about.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) == 0) {
+    return absl::OkStatus();
+  }
   return absl::FailedPreconditionError(
-      errno == EACCES   ? "the server neither owns it nor has CAP_LEASE"
-      : errno == EAGAIN ? "it is open for writing, or its file system grants no lease"
-                        : "its file system grants no lease");
+      "it may be written, and a lease needs its owner or CAP_LEASE; mount it read-only, or run "
+      "chmod a-w on it");
 }
 
 absl::StatusOr<BufferPtr> MappedFile::Map(size_t offset, size_t bytes) {
@@ -95,6 +134,13 @@ bool MappedFile::InUse() const {
 }
 
 bool MappedFile::WriterWaits() const { return fcntl(file_.descriptor(), F_GETLEASE) != F_RDLCK; }
+
+bool MappedFile::WasWritten() const {
+  struct stat about = {};
+  return fstat(file_.descriptor(), &about) != 0 ||
+         std::cmp_not_equal(about.st_size, file_.size()) ||
+         absl::TimeFromTimespec(about.st_mtim) != modified_;
+}
 
 absl::Status MappedFile::MoveToMemory(const Scheduler* counted_by, absl::Time deadline) {
   for (; !parts_.empty(); parts_.pop_back()) {

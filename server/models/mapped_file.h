@@ -1,8 +1,9 @@
-// Parts of a file as buffers, which stay whole and unchanged whatever is done to the file.
+// Parts of a file as buffers.
 //
 // A mapping alone shows what others write to its file, and faults once that is cut short. So the
 // file is also leased: the system holds back whoever opens it for writing, for 45 s by default,
-// while the mappings are moved into memory under their readers.
+// while the mappings are moved into memory under their readers. Without a lease, only a file that
+// has been made read-only is mapped, and a write to it is noticed afterwards.
 #ifndef TENSORD_SERVER_MODELS_MAPPED_FILE_H_
 #define TENSORD_SERVER_MODELS_MAPPED_FILE_H_
 
@@ -25,13 +26,16 @@ class MappedFile {
 
   const InputFile& file() const { return file_; }
 
-  // Must succeed before Map. A failure says why the system gives no lease.
-  absl::Status Lease();
+  // Must succeed before Map. A failure says why a mapping would not be safe.
+  absl::Status Protect();
+  bool leased() const { return leased_; }
   absl::StatusOr<BufferPtr> Map(size_t offset, size_t bytes);
 
   // Whether a buffer that is alive is still the file's.
   bool InUse() const;
+  // The first is for a file that is leased, and the second for one that is not.
   bool WriterWaits() const;
+  bool WasWritten() const;
   // Copies the buffers that are in use to memory, at their addresses. With a scheduler, the copies
   // are counted as resident. After a failure some may still be the file's.
   absl::Status MoveToMemory(const Scheduler* counted_by, absl::Time deadline);
@@ -41,6 +45,7 @@ class MappedFile {
 
   const InputFile file_;
   bool leased_ = false;
+  absl::Time modified_;
   std::vector<std::weak_ptr<Part>> parts_;
 };
 

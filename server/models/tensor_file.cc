@@ -50,17 +50,17 @@ absl::Status TensorFile::Read(const Path& path, Footprint& footprint) {
   TD_ASSIGN_OR_RETURN(InputFile opened, footprint.Open(path));
   mapping_ = std::make_unique<MappedFile>(std::move(opened));
   const InputFile& file = mapping_->file();
-  const absl::Status lease = mapping_->Lease();
+  const absl::Status safe = mapping_->Protect();
   TD_ASSIGN_OR_RETURN(const std::vector<StoredTensor> index, ReadIndex(file, scheduler_, caller_));
 
   size_t to_read = 0;
   std::string why_read;
   for (const StoredTensor& stored : index) {
-    if (lease.ok() && CanBeMapped(stored)) continue;
+    if (safe.ok() && CanBeMapped(stored)) continue;
     to_read += stored.bytes;
     if (stored.bytes < kSmallestMapped || stored.dtype == DType::kBool) continue;
-    why_read = lease.ok() ? absl::StrCat("tensor ", Quote(stored.name), " is not aligned")
-                          : std::string(lease.message());
+    why_read = safe.ok() ? absl::StrCat("tensor ", Quote(stored.name), " is not aligned")
+                         : std::string(safe.message());
   }
   if (!why_read.empty()) {
     why_read = absl::StrCat(FormatBytes(to_read), " must be read, not mapped, as ", why_read);
@@ -73,7 +73,7 @@ absl::Status TensorFile::Read(const Path& path, Footprint& footprint) {
     TD_RETURN_IF_ERROR(caller_.cancellation.status());
     std::string name = absl::StrCat(name_, "/", stored.name);
     TD_RETURN_IF_ERROR(caller_.scope.CheckName(name));
-    absl::StatusOr<BufferPtr> buffer = lease.ok() && CanBeMapped(stored)
+    absl::StatusOr<BufferPtr> buffer = safe.ok() && CanBeMapped(stored)
                                            ? mapping_->Map(stored.offset, stored.bytes)
                                            : ReadResident(file, stored, scheduler_, *memory);
     if (!buffer.ok()) return Within("tensor " + Quote(stored.name), buffer.status());
@@ -130,8 +130,15 @@ Task<absl::Status> TensorFile::Commit(absl::Span<Store::Write> writes,
 bool TensorFile::Guard() {
   if (mapping_ != nullptr && !mapping_->InUse()) mapping_.reset();
   if (mapping_ == nullptr) return false;
-  if (!mapping_->WriterWaits()) return true;
+  if (!(mapping_->leased() ? mapping_->WriterWaits() : mapping_->WasWritten())) return true;
   detached_ = true;
+  if (!mapping_->leased()) {
+    Lose(absl::FailedPreconditionError(
+        "its file is read-only, but was written in place while it was mapped; reload, and next "
+        "time rename a new file over it"));
+    mapping_.reset();
+    return false;
+  }
   const std::string_view what = "its file was opened for writing while it was mapped";
   const absl::Status moved = mapping_->MoveToMemory(&scheduler_, absl::Now() + kTimeToCopy);
   if (moved.ok()) {
@@ -140,20 +147,22 @@ bool TensorFile::Guard() {
     mapping_.reset();
     return false;
   }
-  const absl::Status why =
-      Within(absl::StrCat(what, ", and the tensors could not be kept in memory"), moved);
-  Log(LogLevel::kError, absl::StrCat("tensors ", Quote(name_), " are unloaded: ", why.message()));
-  {
-    const absl::MutexLock lock(mutex_);
-    lost_ = why;
-  }
-  Withdraw();
+  Lose(Within(absl::StrCat(what, ", and the tensors could not be kept in memory"), moved));
   const absl::Time give_up = absl::Now() + kTimeForReaders;
   while (mapping_->InUse() && absl::Now() < give_up) absl::SleepFor(absl::Milliseconds(10));
   // For a reader that is this slow, passing the limit does less harm than wrong bytes or a fault.
   if (!mapping_->MoveToMemory(nullptr, absl::InfiniteFuture()).ok()) return true;
   mapping_.reset();
   return false;
+}
+
+void TensorFile::Lose(const absl::Status& why) {
+  Log(LogLevel::kError, absl::StrCat("tensors ", Quote(name_), " are unloaded: ", why.message()));
+  {
+    const absl::MutexLock lock(mutex_);
+    lost_ = why;
+  }
+  Withdraw();
 }
 
 absl::Status TensorFile::lost() const {

@@ -26,7 +26,7 @@ class TensorFile {
   void Withdraw() const;
 
   // Must be called often once it is published, by one thread, for as long as it returns true. It
-  // frees the file for a process that wants to write it.
+  // frees the file for a process that wants to write it, or gives it up if one has.
   bool Guard();
   // Whether Guard has had to do so, after which the file must be read again to be mapped.
   bool detached() const { return detached_; }
@@ -35,6 +35,7 @@ class TensorFile {
 
  private:
   Task<absl::Status> Commit(absl::Span<Store::Write> writes, const TensorFile* withdrawn) const;
+  void Lose(const absl::Status& why);
 
   Scheduler& scheduler_;
   const Caller& caller_;

@@ -190,6 +190,30 @@ def test_without_room_for_a_copy_the_tensors_are_unloaded(serve, tmp_path):
     np.testing.assert_array_equal(client.run("lookup_table", Ref("t/w"), [9]), -TABLE[[9]])
 
 
+def test_without_a_lease_only_a_read_only_file_is_mapped(start_server, tool, bin_dir, tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can make a file that the server does not own")
+    fixed, loose = tmp_path / "fixed.safetensors", tmp_path / "loose.safetensors"
+    for path, mode in ((fixed, 0o444), (loose, 0o644)):
+        write(path, save({"w": TABLE}))
+        path.chmod(mode)
+        os.chown(path, 1, 1)
+    flags = [bin_dir / "tensord", "--devices", "cpu", "--model-dir", tmp_path]
+    server = start_server("--bounding-set=-lease", *flags, program=tool("setpriv"))
+    client = server.client
+    client.reload_models()
+    assert (is_mapped(server, fixed), is_mapped(server, loose)) == (True, False)
+    assert used(server) == TABLE.nbytes
+    wait_for_log(server, "mount it read-only")
+    np.testing.assert_array_equal(client.get("fixed/w"), TABLE)
+
+    fixed.write_bytes(save({"w": -TABLE}))
+    wait_until(lambda: len(client.list()) == 1, "the tensor is unloaded")
+    assert "written in place" in status(client, "fixed").error.message
+    client.reload_models()
+    np.testing.assert_array_equal(client.get("fixed/w"), -TABLE)
+
+
 def test_a_slow_download_outlives_a_truncation_even_without_room(serve, tmp_path):
     path = tmp_path / "t.safetensors"
     table = np.arange(16 << 20, dtype=np.int32)
