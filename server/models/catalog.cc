@@ -1,6 +1,7 @@
 #include "server/models/catalog.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
@@ -153,14 +154,14 @@ Catalog::Versions Catalog::LoadPrograms(const ModelKey& key, const FoundModel& f
     const absl::Status no_version = Invalid("it has no version, such as 1/model.onnx");
     return {{0, Failed(whole, wanted.ok() ? no_version : wanted.status(), nullptr)}};
   }
-  for (const int64_t number : *wanted) {
+  // If not all fit in memory, the default must be among those that do.
+  for (const int64_t number : std::views::reverse(*wanted)) {
     if (caller_.cancellation.stopped()) break;
     const std::shared_ptr<const Version> before = old.contains(number) ? old.at(number) : nullptr;
     Version version{.status = {.name = key.name,
                                .model_version = number,
                                .path = loader.PathOf(number),
-                               .state = State::kReady,
-                               .ignored = loader.ignored()}};
+                               .state = State::kReady}};
     if (before != nullptr && before->program != nullptr && before->status.error.ok() &&
         before->status.path == version.status.path && !before->footprint.Changed()) {
       next[number] = before;
@@ -172,14 +173,22 @@ Catalog::Versions Catalog::LoadPrograms(const ModelKey& key, const FoundModel& f
       TD_ASSIGN_OR_RETURN(version.program, loader.Load(number, version.footprint));
       return absl::OkStatus();
     });
+    // The loader may have read config.pbtxt again.
+    version.status.path = loader.PathOf(number);
+    version.status.ignored = loader.ignored();
     if (status.ok()) LogReady(version.status, start);
     next[number] = status.ok() ? std::make_shared<const Version>(std::move(version))
                                : Failed(version.status, status, before.get());
   }
   // Versions that were to take the place of others, and are all broken, do not take it.
   const auto serves = [](const auto& version) { return version.second->program != nullptr; };
-  if (std::ranges::none_of(next, serves)) {
-    std::ranges::copy_if(old, std::inserter(next, next.end()), serves);
+  if (next.empty() || std::ranges::any_of(next, serves)) return next;
+  const absl::Status error = next.rbegin()->second->status.error;
+  for (const auto& [number, version] : old) {
+    if (version->program == nullptr) continue;
+    Version stale = *version;
+    stale.status.error = error;
+    next[number] = std::make_shared<const Version>(std::move(stale));
   }
   return next;
 }
@@ -214,6 +223,9 @@ void Catalog::Install(const ModelKey& key, Versions versions) {
     if (!stays && !old.empty() && old.begin()->second->tensors != nullptr) {
       old.begin()->second->tensors->Withdraw();
     }
+    const bool loading =
+        !versions.empty() && versions.begin()->second->status.state == State::kLoading;
+    scheduler_.parts().store.SetLoading(caller_.scope, key.name, loading);
   } else if (versions.empty()) {
     programs_.RemoveModel(caller_.scope, key.name);
   } else {

@@ -31,7 +31,10 @@ absl::StatusOr<ModelConfig::Value> CheckValue(const TritonConfig::Declared& decl
   if (!value.reshape) {
     if (value.dims.empty()) value.dims.assign(own.begin(), own.end());
     // Triton's shapes cannot be empty, so its configs give a scalar as [1].
-    if (own.empty() && value.dims == Shape{1}) value.reshape = Shape();
+    if (own.empty() && std::ranges::all_of(value.dims, [](int64_t size) { return size == 1; })) {
+      if (value.dims.empty()) value.dims = {1};
+      value.reshape = Shape();
+    }
   }
   const Shape& given = value.reshape ? *value.reshape : value.dims;
   const auto agree = [](int64_t a, int64_t b) { return a == b || a == kAny || b == kAny; };
@@ -63,24 +66,37 @@ absl::StatusOr<std::vector<ModelConfig::Value>> CheckValues(
   return values;
 }
 
+// A file that lists none stands for all, in the shapes that Triton's clients know.
+std::vector<TritonConfig::Declared> ListedOrAll(std::vector<TritonConfig::Declared> listed,
+                                                absl::Span<const ValueSpec> all) {
+  const auto is_typed = [](const ValueSpec& spec) { return spec.dtype && !spec.any_rank; };
+  if (!listed.empty() || !std::ranges::all_of(all, is_typed)) return listed;
+  for (const ValueSpec& spec : all) listed.push_back({.value = {.name = spec.name}});
+  return listed;
+}
+
 }  // namespace
 
 absl::StatusOr<ModelConfig> CheckConfig(const TritonConfig& config, const Program& program) {
   ModelConfig checked = config.model;
   const int batch = checked.max_batch_size;
   std::vector<ValueSpec> inputs;
+  std::vector<ValueSpec> required;
   for (const auto& [spec, input, has_default] : program.inputs()) {
     inputs.push_back(spec);
     if (has_default) continue;
+    required.push_back(spec);
     TD_RETURN_IF_ERROR(Within("input " + Quote(spec.name), CheckBatchAxis(spec, batch)));
   }
   for (const ValueSpec& spec : program.outputs()) {
     if (!config.outputs.empty()) break;
     TD_RETURN_IF_ERROR(Within("output " + Quote(spec.name), CheckBatchAxis(spec, batch)));
   }
-  TD_ASSIGN_OR_RETURN(checked.inputs, CheckValues("input", config.inputs, inputs, batch));
+  TD_ASSIGN_OR_RETURN(checked.inputs,
+                      CheckValues("input", ListedOrAll(config.inputs, required), inputs, batch));
   TD_ASSIGN_OR_RETURN(checked.outputs,
-                      CheckValues("output", config.outputs, program.outputs(), batch));
+                      CheckValues("output", ListedOrAll(config.outputs, program.outputs()),
+                                  program.outputs(), batch));
   return checked;
 }
 

@@ -80,7 +80,13 @@ std::string ProgramLoader::PathOf(int64_t version) const {
 }
 
 absl::StatusOr<ProgramPtr> ProgramLoader::Load(int64_t version, Footprint& footprint) {
+  if (config_footprint_.Changed()) {
+    config_.reset();
+    config_footprint_ = {};
+    config_status_ = Configure().status();
+  }
   footprint = config_footprint_;
+  TD_RETURN_IF_ERROR(config_status_);
   ProgramFile file{
       .path = root_ / PathOf(version), .home = home(), .name = name_, .model_version = version};
   std::shared_ptr<ModelConfig> checked;

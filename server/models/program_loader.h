@@ -29,7 +29,8 @@ class ProgramLoader {
   // The file of a version, within --model-dir.
   std::string PathOf(int64_t version) const;
 
-  // Reads, compiles and warms a version. `footprint` gets all the files that it depends on.
+  // Reads, compiles and warms a version, with config.pbtxt as it is now. `footprint` gets all the
+  // files that it depends on.
   absl::StatusOr<std::shared_ptr<const Program>> Load(int64_t version, Footprint& footprint);
 
  private:
@@ -45,6 +46,7 @@ class ProgramLoader {
   const FoundModel& found_;
   std::optional<TritonConfig> config_;
   Footprint config_footprint_;
+  absl::Status config_status_;  // Of Load's last reading of the config.
 };
 
 }  // namespace tensord

@@ -237,24 +237,35 @@ absl::StatusOr<TritonConfig> ParseTritonConfig(std::string_view text, std::strin
                       .device = ChooseDevice(message, has_gpu, ignored)};
   for (const pb::Input& input : message.input()) {
     TD_RETURN_IF_ERROR(Within("input " + Quote(input.name()), AddDeclared(input, config.inputs)));
+    if (!pb::Input::Format_IsValid(input.format())) {
+      return Invalid("input ", Quote(input.name()), ": there is no format ", input.format());
+    }
+    config.inputs.back().value.format = static_cast<ModelConfig::Format>(input.format());
   }
   for (const pb::Output& output : message.output()) {
     TD_RETURN_IF_ERROR(
         Within("output " + Quote(output.name()), AddDeclared(output, config.outputs)));
+    if (!IsUtf8(output.label_filename())) return Invalid("a label_filename is not UTF-8");
     config.outputs.back().value.label_filename = output.label_filename();
   }
+  config.model.takes_timeouts =
+      message.dynamic_batching().default_queue_policy().allow_timeout_override();
   TD_RETURN_IF_ERROR(ReadVersionPolicy(message.version_policy(), config));
   for (const pb::Warmup& warmup : message.model_warmup()) {
     TD_RETURN_IF_ERROR(Within("model_warmup " + Quote(warmup.name()), AddWarmup(warmup, config)));
   }
   for (const pb::Parameter& parameter : message.parameters()) {
+    const std::string& value = parameter.value().string_value();
+    // A reply with any other string is one that no client can parse.
+    if (IsUtf8(parameter.key()) && IsUtf8(value)) config.model.parameters[parameter.key()] = value;
     if (parameter.key() == "precision") {
-      config.precision = parameter.value().string_value();
+      config.precision = value;
     } else {
       ignored.insert("parameters." + Printable(parameter.key()));
     }
   }
-  if (message.has_dynamic_batching() && message.max_batch_size() <= 1) {
+  if (message.has_dynamic_batching() && message.max_batch_size() <= 1 &&
+      !config.model.takes_timeouts) {
     ignored.insert("dynamic_batching");
   }
   ListUnread(message, "", ignored);

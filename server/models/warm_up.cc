@@ -93,15 +93,7 @@ class WarmRun final : public RunPeer {
 Shape Reshaped(const ModelConfig& config, std::string_view name, const Shape& dims) {
   const auto value = std::ranges::find(config.inputs, name, &ModelConfig::Value::name);
   if (value == config.inputs.end() || !value->reshape) return dims;
-  const auto fits = [](int64_t size, int64_t declared) {
-    return declared == -1 || size == declared;
-  };
-  if (!std::ranges::equal(dims, value->dims, fits)) return dims;
-  Shape shape = *value->reshape;
-  for (size_t i = 0; i < dims.size(); ++i) {
-    if (value->dims[i] == -1) *std::ranges::find(shape, -1) = dims[i];
-  }
-  return shape;
+  return Recast(dims, value->dims, *value->reshape).value_or(dims);
 }
 
 absl::Status GiveSample(const Program& program, const WarmupRequest::Input& sample, int64_t rows,

@@ -18,6 +18,8 @@
 
 namespace tensord {
 
+class Line;
+
 // Who asks, and for how long.
 struct Caller {
   Scope scope;
@@ -35,6 +37,9 @@ struct RunSpec {
   std::string_view device;
   size_t message_bytes = 0;  // In memory until the run has read its inputs.
   bool is_put = false;       // The graph only passes its one input on, to be stored.
+  // If set, the run gets its memory after those before its place, and then leaves the line.
+  Line* line = nullptr;
+  uint64_t place = 0;
 
   // A loaded program's plan, in place of `graph`; `inputs` has an entry for each of the plan's.
   std::shared_ptr<const Plan> plan;

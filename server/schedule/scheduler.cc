@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "server/schedule/batcher.h"
 #include "server/schedule/in_place.h"
+#include "server/schedule/line.h"
 #include "server/schedule/run_inputs.h"
 
 namespace tensord {
@@ -62,7 +63,7 @@ class Running {
     if (updates || inputs_.has_chunks()) ForgetRefs();
     const Admission::Request request{
         .bytes = bytes_, .held_bytes = spec_.message_bytes, .cancellation = &caller_.cancellation};
-    absl::StatusOr<Reservation> granted = parts_.admission.TryAdmit(request.bytes);
+    absl::StatusOr<Reservation> granted = TryAdmit();
     if (!granted.ok()) {
       ForgetRefs();
       granted = co_await WaitForMemory(request, granted.status());
@@ -128,6 +129,14 @@ class Running {
     if (inputs_.ForgetRefs()) binding_ = nullptr;
   }
 
+  absl::StatusOr<Reservation> TryAdmit() {
+    absl::StatusOr<Reservation> granted = parts_.admission.TryAdmit(bytes_);
+    if (!granted.ok() || spec_.line == nullptr) return granted;
+    if (!spec_.line->IsFirst(spec_.place)) return absl::UnavailableError("");
+    spec_.line->Leave(spec_.place);
+    return granted;
+  }
+
   Task<absl::StatusOr<Reservation>> WaitForMemory(const Admission::Request& request,
                                                   const absl::Status& refusal) {
     peer_.WillTakeLong();
@@ -136,7 +145,11 @@ class Running {
     }
     const absl::Time start = absl::Now();
     const auto admit = [&](Admission::Granted done) {
-      parts_.admission.Admit(request, std::move(done));
+      if (spec_.line != nullptr) {
+        spec_.line->Admit(spec_.place, request, std::move(done));
+      } else {
+        parts_.admission.Admit(request, std::move(done));
+      }
     };
     absl::StatusOr<Reservation> granted = co_await Await<absl::StatusOr<Reservation>>(admit);
     outcome_.timing.queue += absl::Now() - start;

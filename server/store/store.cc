@@ -34,6 +34,13 @@ Store::Entry* Store::Find(const Scope& scope, std::string_view name) {
 }
 
 absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
+  const std::string_view file = name.substr(0, name.find('/'));
+  if (file != name && loading_.contains({scope.SpaceOf(name), std::string(file)})) {
+    return MakeError(
+        absl::StatusCode::kUnavailable, "MODEL_LOADING", name,
+        absl::StrCat("the tensors of ", Quote(file), " are still loading, so there is no ",
+                     Quote(name), " yet; try again later"));
+  }
   // Among very many names, only the neighbours in order are candidates.
   constexpr size_t kEachWay = 100;
   std::vector<std::string_view> near;
@@ -198,6 +205,15 @@ std::vector<Store::Listing> Store::List(const Scope& scope, std::string_view pre
     if (!entry.Expired()) listings.push_back({it->first, entry.resident, entry.idle_seconds});
   }
   return listings;
+}
+
+void Store::SetLoading(const Scope& scope, std::string_view file, bool loading) {
+  const absl::MutexLock lock(mutex_);
+  if (loading) {
+    loading_.emplace(scope.space, file);
+  } else {
+    loading_.erase({scope.space, std::string(file)});
+  }
 }
 
 void Store::DropSpace(const std::string& space) {

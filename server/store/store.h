@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -86,6 +87,9 @@ class Store {
   std::vector<Listing> List(const Scope& scope, std::string_view prefix, std::string_view after,
                             size_t limit) const;
 
+  // While set, reading an absent name that begins with `file` and a slash is UNAVAILABLE.
+  void SetLoading(const Scope& scope, std::string_view file, bool loading);
+
   void DropSpace(const std::string& space);
   // Frees what has been idle too long. Such a tensor is hidden from then on even without this.
   void Expire();
@@ -127,6 +131,7 @@ class Store {
   const size_t max_tensors_;
   mutable absl::Mutex mutex_;
   std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::pair<std::string, std::string>> loading_ ABSL_GUARDED_BY(mutex_);  // Space, file.
   uint64_t last_version_ ABSL_GUARDED_BY(mutex_);
   Totals totals_ ABSL_GUARDED_BY(mutex_);
   size_t expiring_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -4,11 +4,12 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 
 import kserve
 from harness import wait_until
 from kserve import X, inputs, refused, same, wanted
+from model_folder import write
 from onnx_models import model, node
 
 CONFIG = """
@@ -22,6 +23,13 @@ RESHAPED = """
 max_batch_size: 4
 input { name: "x" data_type: TYPE_FP32 dims: [1] reshape { shape: [] } }
 output { name: "y" data_type: TYPE_FP32 dims: [1, 1] reshape { shape: [] } }
+"""
+SUBSET = r"""
+max_batch_size: 4
+input [ { name: "b" format: FORMAT_NCHW }, { name: "a" format: FORMAT_NHWC } ]
+output [ { name: "difference" }, { name: "sum" } ]
+parameters { key: "team" value { string_value: "é" } }
+parameters { key: "no text" value { string_value: "\xff" } }
 """
 
 
@@ -87,6 +95,57 @@ def test_reshape(peer):
     same(peer.infer("rows", inputs(x=X[:, :1])).as_numpy("y"), 2 * X[:, :1, None])
     with refused("INVALID_ARGUMENT", "[-1,1]"):
         peer.infer("rows", inputs(x=X[0]))
+
+
+def test_clients_see_what_the_config_lists_in_its_order(peer, tmp_path):
+    like = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["n", 3])
+    ops = {"sum": "Add", "inner": "Mul", "difference": "Sub"}
+    nodes = [node(op, ["a", "b"], [name]) for name, op in ops.items()]
+    both = model(nodes, dict.fromkeys("ab", like), dict.fromkeys(ops, like))
+    write(tmp_path / "pair/1/model.onnx", both.SerializeToString())
+    write(tmp_path / "pair/config.pbtxt", SUBSET)
+    peer.load_model("pair")
+    about, config = peer.get_model_metadata("pair"), peer.get_model_config("pair").config
+    for ports in ([*about.inputs, *about.outputs], [*config.input, *config.output]):
+        assert [each.name for each in ports] == ["b", "a", "difference", "sum"]
+    formats = [model_config_pb2.ModelInput.Format.Name(each.format) for each in config.input]
+    assert formats == ["FORMAT_NCHW", "FORMAT_NHWC"]
+    assert {key: value.string_value for key, value in config.parameters.items()} == {"team": "é"}
+    result = peer.infer("pair", inputs(a=3 * X, b=X))
+    assert [each.name for each in result.get_response().outputs] == ["difference", "sum"]
+    same(result.as_numpy("difference"), 2 * X)
+
+
+@pytest.mark.parametrize("listed", ["", 'input { name: "x" } output { name: "y" }'])
+def test_one_number_for_each_row_has_an_axis_of_its_own(peer, tmp_path, listed):
+    write(tmp_path / "rows/config.pbtxt", f"max_batch_size: 4 {listed}")
+    peer.load_model("rows")
+    config = peer.get_model_config("rows").config
+    assert config.input[0].dims == config.output[0].dims == [1]
+    same(peer.infer("rows", inputs(x=X[:, :1])).as_numpy("y"), 2 * X[:, :1])
+
+
+def test_a_timeout_applies_only_if_the_config_allows_it(peer, tmp_path):
+    same(peer.infer("times", inputs(x=X), timeout=1).as_numpy("y"), 3 * X)
+    allowed = "{ default_queue_policy { allow_timeout_override: true } }"
+    write(tmp_path / "times/config.pbtxt", CONFIG.replace("{}", allowed))
+    peer.load_model("times")
+    with refused("DEADLINE_EXCEEDED"):
+        peer.infer("times", inputs(x=X), timeout=1)
+
+
+def test_a_load_fails_for_the_newest_version_but_not_for_an_outdated_one(peer, tmp_path):
+    save(tmp_path / "times/2/model.onnx", 2, ["n", 7])
+    peer.load_model("times")
+    assert ("times", "2", "UNAVAILABLE") in index(peer)
+    write(tmp_path / "times/config.pbtxt", CONFIG + "version_policy { specific { versions: 2 } }")
+    with refused("INVALID_ARGUMENT", "times/2", "its dims are [3]"):
+        peer.load_model("times")
+    write(tmp_path / "times/config.pbtxt", CONFIG)
+    save(tmp_path / "times/4/model.onnx", 4, ["n", 7])
+    with refused("INVALID_ARGUMENT", "times/4"):
+        peer.load_model("times")
+    same(peer.infer("times", inputs(x=X)).as_numpy("y"), 3 * X)
 
 
 def test_the_index_has_the_folders_models_and_the_clients(server, peer):

@@ -23,8 +23,7 @@ def lookup(index, **fields):
     return request("lookup", tensor("ids", "INT64", [1], int64_contents=[index]), **fields)
 
 
-def endless(**fields):
-    ids = kserve.ENDLESS_IDS[:, : 1 << 16]
+def endless(ids=kserve.ENDLESS_IDS[:, : 1 << 16], **fields):
     given = tensor("ids", "INT32", ids.shape)
     return request("bags", given, raw_input_contents=[ids.tobytes()], **fields)
 
@@ -122,6 +121,33 @@ def test_the_requests_of_one_stream_are_joined_whichever_outputs_they_want(serve
     assert stats.inference_count == len(x)
     assert 3 <= stats.execution_count <= 8
     assert sum(b.batch_size * b.compute_infer.count for b in stats.batch_stats) == len(x)
+
+
+def test_replies_that_wait_their_turn_keep_no_memory_from_earlier_requests(start_cpu_server):
+    server = start_cpu_server("--threads", 1, "--max-memory", "7MiB", "--max-queue-wait", "5s")
+    w = np.ones((1, 1 << 18), np.float32)
+    server.client.load("lookup", Graph("ids", kserve.LOOKUP.nodes, constants={"w": w}))
+    server.client.load("bags", kserve.BAGS)
+    hold, blocker = open_stream(server)
+    hold(endless(kserve.ENDLESS_IDS[:1]))
+    wait_until(lambda: server.metrics()("tensord_queue_depth", queue="cpu"), "the pool is busy")
+    received = server.metrics()("tensord_received_bytes_total")
+    # Only one reply of 3 MiB fits at a time, and only the first request is parsed in the pool.
+    ids = {"raw_input_contents": [bytes(24)]}
+    padding = {"padding": {"string_param": "x" * (1 << 18)}}
+    messages = [
+        request("lookup", tensor("ids", "INT64", [3]), id=str(i), parameters=more, **ids)
+        for i, more in enumerate([padding, {}, {}, {}])
+    ]
+    send, call = open_stream(server)
+    for message in [*messages, None]:
+        send(message)
+    received += sum(message.ByteSize() for message in messages)
+    wait_until(lambda: server.metrics()("tensord_received_bytes_total") == received, "all came")
+    blocker.cancel()
+    hold(None)
+    replies = [(reply.infer_response.id, reply.error_message) for reply in call]
+    assert replies == [(str(i), "") for i in range(4)]
 
 
 def test_a_client_may_ask_that_an_error_ends_the_stream(server, peer):

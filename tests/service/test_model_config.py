@@ -40,11 +40,10 @@ response_cache { enable: true }
 metric_tags [ { key: "team" value: "search" } ]
 """
 IGNORED = [
-    "dynamic_batching.default_queue_policy",
+    "dynamic_batching.default_queue_policy.timeout_action",
     "dynamic_batching.max_queue_delay_microseconds",
     "dynamic_batching.preferred_batch_size",
     "dynamic_batching.priority_queue_policy",
-    "input.format",
     "instance_group.count",
     "instance_group.rate_limiter",
     "metric_tags",
@@ -123,6 +122,8 @@ REFUSED = [
     ('input { name: "x" data_type: TYPE_STRING }', "TYPE_STRING"),
     ("max_batch_size: -1", "max_batch_size is -1"),
     ('input { name: "xx" }', 'no such input; did you mean "x"'),
+    ('input { name: "x" format: 7 }', "no format 7"),
+    (r'output { name: "y" label_filename: "\xff" }', "not UTF-8"),
     ('output { name: "x" }', "no such output"),
     ('input [ { name: "x" }, { name: "x" } ]', "listed twice"),
     ('input { name: "x" data_type: TYPE_INT64 }', "int64, but the model has float32[n,3]"),

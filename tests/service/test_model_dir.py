@@ -122,9 +122,11 @@ def test_a_model_that_does_not_fit_fails_alone_and_one_that_nearly_fills_memory_
         return model(nodes, {"ids": np.zeros(1, np.int64)}, "y", {"table": table})
 
     write(tmp_path / "large.onnx", lookup(17 << 10).SerializeToString())
-    write(tmp_path / "snug.onnx", lookup(13 << 10).SerializeToString())
+    for version in (1, 2):
+        write(tmp_path / f"snug/{version}/model.onnx", lookup(13 << 10).SerializeToString())
     client = serve("--max-memory", "16MiB").client
     assert "--max-memory" in status(client, "large").error.message
+    assert [each.model_version for each in client.programs()] == [2], "the highest goes first"
     assert client.program("snug")([13000])[0, 5] == 13000 * 256 + 5
 
 

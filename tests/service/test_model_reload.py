@@ -1,18 +1,21 @@
 """Reloading --model-dir: what changes, what stays, and that no request fails meanwhile."""
 
+import contextlib
 import shutil
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 
 import tensord
-from harness import wait_until
+from harness import PATIENCE, wait_until
 from model_folder import X, factor_of, graph_times, states, status, times, wait_for_log, write
 from tensord.v1 import tensor_service_pb2 as pb
+from wire import MIB, OpenCall, chunked, request, runs
 
 
 def loadings(client):
@@ -51,10 +54,10 @@ def test_versions_answer_by_number(serve, tmp_path):
     assert [each(X)[0, 0] for each in client.programs()] == [2, 10, 11]
     with pytest.raises(tensord.NotFoundError, match=r"no version 3 \(it serves 2, 10, 11\)"):
         client.program("m", 3)
-    for request in ({"program": "m", "model_version": -1}, {"op": "relu", "model_version": 2}):
+    for fields in ({"program": "m", "model_version": -1}, {"op": "relu", "model_version": 2}):
         assert (
             "model_version is"
-            in server.stub.Run.future(pb.RunRequest(**request)).exception().details()
+            in server.stub.Run.future(pb.RunRequest(**fields)).exception().details()
         )
 
 
@@ -115,9 +118,50 @@ def test_a_broken_new_version_does_not_become_the_default(serve, tmp_path, confi
     write(tmp_path / "m/2/model.onnx", b"half")
     assert states(client.reload_models()) == {("m", 1): "ready", ("m", 2): "failed"}
     assert factor_of(client, "m") == 1
+    assert client.list_models()[0].HasField("error") == bool(config), "it should have gone"
     write(tmp_path / "m/2/model.onnx", times(2))
     assert len(client.reload_models()) == (1 if config else 2)
     assert factor_of(client, "m") == 2
+
+
+@contextlib.contextmanager
+def stalled_reload(server):
+    """Meanwhile a reload waits for memory, for its first file that needs over 1 MiB of 16."""
+    upload = runs(request(op="identity", inputs=[chunked(np.ones(14 * MIB, np.uint8))]))
+    with OpenCall(server.stub.RunStream, upload):
+        wait_until(lambda: server.metrics()("tensord_memory_used_bytes") > MIB, "it is admitted")
+        reload = server.stub.ReloadModels.future(pb.ReloadModelsRequest(), PATIENCE)
+        wait_until(lambda: server.metrics()("tensord_queue_depth", queue="admission"), "it waits")
+        yield
+    reload.result()
+
+
+def test_tensors_that_are_still_loading_are_worth_a_retry(serve, tmp_path):
+    server = serve("--max-memory", "16MiB")
+    client = server.client
+    write(tmp_path / "t.safetensors", safetensors.numpy.save({"w": np.ones(2 * MIB, bool)}))
+    with stalled_reload(server):
+        for read in (client.get, lambda name: client.run("shape", tensord.Ref(name))):
+            with pytest.raises(tensord.UnavailableError, match="still loading"):
+                read("t/w")
+        for other in ("t", "tt/w"):
+            with pytest.raises(tensord.NotFoundError):
+                client.get(other)
+    assert client.get("t/w").all()
+    with pytest.raises(tensord.NotFoundError):
+        client.get("t/absent")
+
+
+def test_a_config_that_changes_during_a_load_is_read_again(serve, tmp_path):
+    server = serve("--max-memory", "16MiB")
+    large = onnx.load_from_string(times(2))
+    large.doc_string = "x" * (2 * MIB)
+    write(tmp_path / "m/1/model.onnx", large.SerializeToString())
+    write(tmp_path / "m/config.pbtxt", "max_batch_size: 4")
+    with stalled_reload(server):
+        write(tmp_path / "m/config.pbtxt", "max_batch_size: 8 response_cache {}")
+    assert server.client.program("m").max_batch == 8
+    assert status(server.client, "m").ignored == ["response_cache"]
 
 
 def test_a_folder_that_has_vanished_changes_nothing(serve, tmp_path):

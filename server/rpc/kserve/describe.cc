@@ -78,12 +78,11 @@ Port MakePort(const Model& model, const ValueSpec& spec, const ModelConfig::Valu
           model.PublicShape(spec, config), config};
 }
 
-// One with a default is a weight, which a client such as perf_analyzer must not fill at random.
 std::vector<Port> InputPorts(const Model& model) {
   std::vector<Port> ports;
-  for (const ProgramSource::Parameter& input : model.program().inputs()) {
+  for (const int place : model.PublicInputs()) {
+    const ProgramSource::Parameter& input = model.program().inputs()[place];
     const ModelConfig::Value* config = model.InputConfig(input.spec.name);
-    if (input.has_default && config == nullptr) continue;
     ports.emplace_back(MakePort(model, input.spec, config)).has_default = input.has_default;
   }
   return ports;
@@ -91,7 +90,8 @@ std::vector<Port> InputPorts(const Model& model) {
 
 std::vector<Port> OutputPorts(const Model& model) {
   std::vector<Port> ports;
-  for (const ValueSpec& output : model.program().outputs()) {
+  for (const int place : model.PublicOutputs()) {
+    const ValueSpec& output = model.program().outputs()[place];
     ports.push_back(MakePort(model, output, model.OutputConfig(output.name)));
   }
   return ports;
@@ -145,13 +145,20 @@ absl::Status Configuration(Asker asker, const inference::ModelConfigRequest& req
   inference::ModelConfig& config = *response.mutable_config();
   config.set_name(program->name());
   config.set_platform(Platform(*program));
-  if (program->config() != nullptr) config.set_backend(program->config()->backend);
+  if (const ModelConfig* file = program->config()) {
+    config.set_backend(file->backend);
+    for (const auto& [key, value] : file->parameters) {
+      (*config.mutable_parameters())[key].set_string_value(value);
+    }
+  }
   config.set_max_batch_size(model.max_batch_size());
   if (model.max_batch_size() > 0 && program->max_batch() > 1) config.mutable_dynamic_batching();
   for (const Port& port : InputPorts(model)) {
     inference::ModelInput& input = *config.add_input();
     WriteConfig(model, port, input);
     input.set_optional(port.has_default);
+    if (port.config == nullptr) continue;
+    input.set_format(static_cast<inference::ModelInput::Format>(port.config->format));
   }
   for (const Port& port : OutputPorts(model)) {
     inference::ModelOutput& output = *config.add_output();

@@ -4,6 +4,7 @@
 #include "server/rpc/kserve/fields.h"
 #include "server/rpc/kserve/inference.h"
 #include "server/rpc/kserve/methods.h"
+#include "server/schedule/line.h"
 
 namespace tensord::kserve {
 namespace {
@@ -33,7 +34,10 @@ absl::Cord StreamError(const absl::Status& status, const Inference& inference) {
 // the replies in the order of the requests, as Triton's clients expect.
 class Stream {
  public:
-  Stream(Service& service, Call& call) : service_(service), call_(call) {}
+  Stream(Service& service, Call& call)
+      : service_(service),
+        call_(call),
+        line_(std::make_shared<Line>(service.scheduler.parts().admission, service.workers())) {}
 
   Task<absl::Status> Serve() {
     absl::Status status = co_await ReadAll();
@@ -92,7 +96,10 @@ class Stream {
     absl::Cord reply;
     {
       Inference inference(service_, call_, /*streamed=*/true);
+      const uint64_t place = line_->Join();
+      inference.StandIn(*line_, place);
       absl::StatusOr<absl::Cord> response = co_await inference.Go(std::move(wire));
+      line_->Leave(place);
       reply = response.ok() ? StreamReply(*std::move(response))
                             : StreamError(response.status(), inference);
     }
@@ -122,6 +129,7 @@ class Stream {
 
   Service& service_;
   Call& call_;
+  const std::shared_ptr<Line> line_;
   absl::Mutex mutex_;
   std::deque<Slot> slots_ ABSL_GUARDED_BY(mutex_);
   size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -95,7 +95,11 @@ absl::Status Inference::ReadSpec() {
                                                     request.model_name(), request.model_version()));
   const Model model(run_.emplace(std::move(program)).program());
   TD_ASSIGN_OR_RETURN(const int64_t timeout, ReadRequestParameters(request.parameters()));
-  if (timeout > 0) hurried_ = call_.CallerUntil(start_ + absl::Microseconds(timeout));
+  // Triton drops it unless the config allows it, so clients' values, often seconds, go unnoticed.
+  const ModelConfig* config = model.program().config();
+  if (timeout > 0 && (config == nullptr || config->takes_timeouts)) {
+    hurried_ = call_.CallerUntil(start_ + absl::Microseconds(timeout));
+  }
   const bool typed =
       raw_inputs_.empty() && std::ranges::any_of(request.inputs(), &Input::has_contents);
   TD_ASSIGN_OR_RETURN(Outputs outputs, Outputs::Choose(model, request, typed));

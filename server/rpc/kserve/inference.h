@@ -14,6 +14,12 @@ class Inference final : public RunPeer {
   Inference(Service& service, Call& call, bool streamed)
       : service_(service), call_(call), streamed_(streamed) {}
 
+  // As in RunSpec. The run may end without having left the line.
+  void StandIn(Line& line, uint64_t place) {
+    spec_.line = &line;
+    spec_.place = place;
+  }
+
   // Weighs, parses, runs and reports the request. Gives the serialised ModelInferResponse.
   Task<absl::StatusOr<absl::Cord>> Go(absl::Cord wire);
 

@@ -29,24 +29,6 @@ const ModelConfig::Value* Named(const std::vector<ModelConfig::Value>& values,
   return it == values.end() ? nullptr : &*it;
 }
 
-// `to`, with the sizes that `shape` has where `from` is free. Nothing unless `shape` fits `from`
-// and the result has as many elements.
-std::optional<Shape> Recast(Dims shape, Dims from, Shape to) {
-  if (shape.size() != from.size()) return std::nullopt;
-  auto next = to.begin();
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (from[i] != kAnySize) {
-      if (from[i] != shape[i]) return std::nullopt;
-      continue;
-    }
-    next = std::find(next, to.end(), kAnySize);
-    if (next != to.end()) *next++ = shape[i];
-  }
-  const absl::StatusOr<size_t> elements = CheckedByteSize(DType::kUInt8, to);
-  if (!elements.ok() || std::cmp_not_equal(*elements, NumElements(shape))) return std::nullopt;
-  return to;
-}
-
 }  // namespace
 
 absl::StatusOr<int64_t> ReadVersion(std::string_view version) {
@@ -63,6 +45,35 @@ absl::StatusOr<ProgramPtr> FindModel(const Programs& programs, const Scope& scop
 }
 
 Model::Model(const Program& program) : program_(program), max_batch_size_(MaxBatchSize(program)) {}
+
+Model::Places Model::PublicInputs() const {
+  Places places;
+  if (const ModelConfig* config = program_.config()) {
+    for (const ModelConfig::Value& input : config->inputs) {
+      places.push_back(*program_.FindInput(input.name));
+    }
+  }
+  for (int i = 0; i < std::ssize(program_.inputs()); ++i) {
+    // One with a default is a weight, which a client such as perf_analyzer must not fill at random.
+    const ProgramSource::Parameter& input = program_.inputs()[i];
+    if (!input.has_default && InputConfig(input.spec.name) == nullptr) places.push_back(i);
+  }
+  return places;
+}
+
+Model::Places Model::PublicOutputs() const {
+  const std::vector<ValueSpec>& all = program_.outputs();
+  Places places;
+  if (const ModelConfig* config = program_.config()) {
+    for (const ModelConfig::Value& output : config->outputs) {
+      const auto it = std::ranges::find(all, output.name, &ValueSpec::name);
+      places.push_back(static_cast<int>(it - all.begin()));
+    }
+  }
+  if (!places.empty()) return places;
+  for (int i = 0; i < std::ssize(all); ++i) places.push_back(i);
+  return places;
+}
 
 const ModelConfig::Value* Model::InputConfig(std::string_view name) const {
   return program_.config() == nullptr ? nullptr : Named(program_.config()->inputs, name);

@@ -22,6 +22,13 @@ class Model {
   // Above 0 if the first axis of each output, and of each input without a default, is a batch.
   int max_batch_size() const { return max_batch_size_; }
 
+  // Those that clients are told of, as places in the program's: what config.pbtxt lists, in its
+  // order. Inputs that it leaves out follow unless they have a default; outputs only if it has
+  // none.
+  using Places = absl::InlinedVector<int, 4>;
+  Places PublicInputs() const;
+  Places PublicOutputs() const;
+
   // What its config.pbtxt says of one; null if nothing.
   const ModelConfig::Value* InputConfig(std::string_view name) const;
   const ModelConfig::Value* OutputConfig(std::string_view name) const;

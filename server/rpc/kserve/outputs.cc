@@ -77,8 +77,8 @@ absl::StatusOr<Outputs> Outputs::Choose(const Model& model,
                                         const inference::ModelInferRequest& request, bool typed) {
   const std::vector<ValueSpec>& all = model.program().outputs();
   Outputs outputs(model, typed);
-  for (int i = 0; request.outputs().empty() && i < std::ssize(all); ++i) {
-    outputs.wanted_.push_back({.output = i});
+  if (request.outputs().empty()) {
+    for (const int output : model.PublicOutputs()) outputs.wanted_.push_back({.output = output});
   }
   absl::InlinedVector<bool, 16> taken(all.size());
   for (const auto& asked : request.outputs()) {

@@ -98,7 +98,9 @@ Task<absl::Status> HandleRepositoryModelLoad(Service& service, Call& call) {
   if (service.models != nullptr) reloaded = co_await service.models->Reload(name);
   const std::vector<ModelStatus> versions = InFolder(service, name);
   for (const ModelStatus& version : versions) {
-    if (!version.error.ok()) co_return Within("model " + Quote(name), version.error);
+    // Triton would not have tried an older version, which often no longer fits config.pbtxt.
+    const bool counts = &version == &versions.back() || version.state == State::kReady;
+    if (counts && !version.error.ok()) co_return Within("model " + Quote(name), version.error);
   }
   // A client's program has no files to read again, and is loaded already.
   const absl::Status found = service.programs.Find(call.caller().scope, name).status();
