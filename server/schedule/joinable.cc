@@ -109,7 +109,8 @@ std::optional<Joinable> AsJoinable(const RunSpec& spec, const Scope& scope, cons
 
 bool KeepsRowsApart(const Plan& plan) {
   return std::ranges::all_of(plan.nodes, [&](const PlanNode& node) {
-    return !node.measures && !SeesTheBatch(plan, node) &&
+    // A size that binding works out, as of a range over an axis, follows from no element.
+    return (!node.measures || node.decides) && !SeesTheBatch(plan, node) &&
            std::ranges::all_of(node.bodies,
                                [](const PlanBody& body) { return KeepsRowsApart(*body.plan); });
   });

@@ -282,6 +282,13 @@ IRREGULAR = {
         Node("dynamic_quantize_linear", "rows", "z"),
     ],
     "dropout": [*EMBED, Node("dropout", "y", "z", training_mode=True)],
+    "counted up to an element": [
+        Node("reduce_max", "ids", "top", keepdims=False),
+        Node("reduce_min", "ids", "bottom", keepdims=False),
+        Node("range", ["bottom", "top", "top"], "first"),
+        Node("max", ["ids", "first"], "same"),
+        Node("lookup_table", ["w", "same"], "z"),
+    ],
     "sized by the elements": [
         *EMBED,
         Node("reduce_max", "y", "top", axes=[1, 2]),
@@ -314,6 +321,24 @@ def test_dropout_outside_training_is_joined(cpu):
     with cpu.held():
         calls = [cpu.queue(cpu.ids()) for _ in range(2)]
     assert joined(calls) == [2, 2]
+
+
+def test_positions_counted_along_an_axis_do_not_keep_runs_apart(cpu):
+    nodes = [
+        Node("shape", "ids", "sizes"),
+        Node("gather", ["sizes", "one"], "length"),
+        Node("range", ["zero", "length", "one"], "positions"),
+        Node("min", ["ids", "positions"], "capped"),
+        Node("lookup_table", ["w", "capped"], "rows"),
+        EMBED[1],
+    ]
+    cpu.load(nodes, zero=np.array(0), one=np.array(1))
+    inputs = [cpu.ids(rows) for rows in (1, 2)]
+    with cpu.held():
+        calls = [cpu.queue(ids) for ids in inputs]
+    assert joined(calls) == [2, 2]
+    for call, ids in zip(calls, inputs, strict=True):
+        cpu.check(call.result(), np.minimum(ids, np.arange(LENGTH)))
 
 
 def counting(cpu):
