@@ -10,6 +10,8 @@ import re
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -152,6 +154,19 @@ def python(address, script, **streams):
     return subprocess.Popen([sys.executable, "-uc", start + script], env=env, **streams)
 
 
+def is_waiting(process):
+    """Interrupted in the instant that it starts a call, grpcio loses the means to cancel it."""
+    for _ in range(5):
+        time.sleep(0.01)
+        tasks = Path(f"/proc/{process.pid}/task").iterdir()
+        try:
+            if any(") S " not in (task / "stat").read_text() for task in tasks):
+                return False
+        except (FileNotFoundError, ProcessLookupError):
+            return False
+    return True
+
+
 def test_ctrl_c_cancels_the_call_and_leaves_the_client_usable(front):
     script = f"""
 import signal
@@ -171,6 +186,7 @@ print(c.run("scale", [2], scale=2), c.list())
         try:
             for count in range(1, len(CALLS) + 1):
                 wait_until(lambda n=count: len(front.calls) == n, "the call arrives", PATIENCE)
+                wait_until(lambda: is_waiting(process), "the client waits for its reply")
                 process.send_signal(signal.SIGINT)
                 assert process.stdout.readline() == "interrupted\n"
                 wait_until(lambda n=count: len(front.abandoned) == n, "the call is cancelled")
