@@ -83,6 +83,7 @@ def test_large_arrays_go_both_ways(client, rng):
     assert empty.shape == (0,)
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_a_failed_run_loses_nothing(server, client):
     x = kept(client)
     with pytest.raises(tensord.InvalidArgumentError):

@@ -121,7 +121,11 @@ def _translate(token: str, failure: grpc.RpcError) -> _errors.TensordError:
 
 
 def time_left(deadline: float | None) -> float:
-    return _FOREVER if deadline is None else deadline - time.monotonic()
+    """Raises if there is none, as gRPC may still send a call whose deadline has passed."""
+    left = _FOREVER if deadline is None else deadline - time.monotonic()
+    if left <= 0:
+        raise _errors.DeadlineExceededError("the timeout passed before the call was made")
+    return left
 
 
 class Caller(Tracer, abc.ABC):

@@ -147,8 +147,12 @@ def _keeping(
             return
         flat = flatten([expr for _, expr in moving])
         kept = client._link.temporaries(len(moving))
-        with explaining_versions():
-            response, _ = yield lambda: client._link.keep(flat, kept, device, timeout)
+        try:
+            with explaining_versions():
+                response, _ = yield lambda: client._link.keep(flat, kept, device, timeout)
+        except BaseException:
+            kept.clear()  # The run may yet succeed, and a traceback would hold its results.
+            raise
         for (x, expr), temporary, tensor in zip(moving, kept, response.outputs, strict=True):
             temporary.device = response.device
             if x._expr is expr:
