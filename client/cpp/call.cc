@@ -7,7 +7,7 @@
 #include "absl/time/time.h"
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
-#include "tensord/v1/status.pb.h"
+#include "tensord/client/v1/status.pb.h"
 
 namespace tensord::client {
 namespace {
@@ -29,7 +29,8 @@ std::optional<Status> ServersOwn(const Ending& ending) {
   if (!details.ParseFromString(ending.details)) return std::nullopt;
   for (const google::protobuf::Any& detail : details.details()) {
     v1::Error error;
-    if (detail.UnpackTo(&error)) {
+    // UnpackTo would look for the name that the message has in this library.
+    if (detail.type_url().ends_with("/tensord.v1.Error") && error.ParseFromString(detail.value())) {
       return Status{ending.code, ending.message, error.reason(), error.subject()};
     }
   }
@@ -93,7 +94,7 @@ Status Call::Receive(Message& message) {
     return BadReply("it ends too early");
   }
   if (message.ParseFromString(bytes)) return {};
-  return BadReply("it is not a ", message.GetTypeName());
+  return BadReply("it is not a ", WithPublicNames(message.GetTypeName()));
 }
 
 Status Call::Finish() {

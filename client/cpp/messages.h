@@ -3,7 +3,7 @@
 #define TENSORD_CLIENT_CPP_MESSAGES_H_
 
 #include "tensord/client.h"
-#include "tensord/v1/tensor_service.pb.h"
+#include "tensord/client/v1/tensor_service.pb.h"
 
 namespace tensord::client {
 
@@ -27,6 +27,9 @@ ProgramInfo ReadProgram(const v1::ProgramInfo& message);
 ModelStatus ReadModel(const v1::ModelStatus& message);
 Result<OpInfo> ReadOp(const v1::OpInfo& message);
 ServerInfo ReadServerInfo(const v1::GetServerInfoResponse& message);
+
+// With messages named as in protos/, and not as in this library's copy of them.
+std::string WithPublicNames(std::string_view text);
 
 }  // namespace tensord::client
 

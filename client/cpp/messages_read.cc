@@ -1,3 +1,4 @@
+#include "absl/strings/str_replace.h"
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
 #include "google/protobuf/json/json.h"
@@ -239,9 +240,14 @@ ServerInfo ReadServerInfo(const v1::GetServerInfoResponse& message) {
   return info;
 }
 
+std::string WithPublicNames(std::string_view text) {
+  return absl::StrReplaceAll(text, {{"tensord.client.v1.", "tensord.v1."}});
+}
+
 Result<Graph> GraphFromJson(std::string_view json) {
   v1::Graph message;
-  TD_TRY(FromAbsl(google::protobuf::json::JsonStringToMessage(json, &message)));
+  const absl::Status status = google::protobuf::json::JsonStringToMessage(json, &message);
+  if (!status.ok()) return Invalid(WithPublicNames(status.message()));
   return ReadGraph(message);
 }
 

@@ -8,7 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/cord.h"
 #include "client/cpp/call.h"
-#include "tensord/v1/tensor_service.pb.h"
+#include "tensord/client/v1/tensor_service.pb.h"
 
 namespace tensord::client {
 
