@@ -88,6 +88,8 @@ absl::Status NotANumber(const TableWalk& walk, const FoundNotation& found) {
     }
     if (walk.rows() == 1 && walk.column() == layout.first_column + 1 && layout.width > 1) {
       absl::StrAppend(&advice, "; if the column holds labels, give --skip-columns ", walk.column());
+    } else if (walk.rows() == 1 && layout.has_header && layout.width > 1) {
+      advice = "; only leading columns can be skipped, so take others out first, as with cut";
     }
   }
   return Invalid(walk.Where(), " is not a number", advice);

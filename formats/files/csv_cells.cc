@@ -166,12 +166,21 @@ std::optional<CellNumber> ParseCell(std::string_view text, Notation notation) {
 }
 
 bool IsMissing(std::string_view text) {
-  constexpr std::array<std::string_view, 14> kMarks = {"",    "na",   "n/a",  "<na>",    "#n/a",
-                                                       "#nv", "null", "none", "missing", "\\n",
-                                                       "-",   "--",   "?",    "."};
+  constexpr auto kMarks = std::to_array<std::string_view>(
+      {"",       "na",     "n/a",  "n.a.", "n.a", "n.d.",    "n/d",   "k.a.", "<na>",
+       "#n/a",   "#nv",    "null", "none", "nil", "missing", "\\n",   "-",    "--",
+       "\u2013", "\u2014", "?",    ".",    "..",  "...",     "\u2026"});
   const auto is_it = [&](std::string_view mark) { return absl::EqualsIgnoreCase(text, mark); };
   return std::ranges::any_of(kMarks, is_it) ||
          (text.starts_with('#') && (text.ends_with('!') || text.ends_with('?')));
+}
+
+bool IsExcuse(std::string_view text) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"err", "error", "fail", "failed", "invalid", "unknown", "undefined", "overflow", "timeout",
+       "nd", "nat", "no data", "nodata", "empty", "tbd"});
+  const auto is_it = [&](std::string_view word) { return absl::EqualsIgnoreCase(text, word); };
+  return std::ranges::any_of(kWords, is_it) || text.starts_with("Err:");
 }
 
 bool IsName(std::string_view cell) {

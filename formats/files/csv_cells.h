@@ -59,6 +59,9 @@ std::optional<CellNumber> ParseCell(std::string_view text, Notation notation);
 // Empty, or what programs write for no value: NA, null, #DIV/0!.
 bool IsMissing(std::string_view text);
 
+// A word that may stand where a value failed, but may also name a column: error, timeout.
+bool IsExcuse(std::string_view text);
+
 // Of text that is not a number: whether it could head a column, unlike "1.5x", "$3" or "O.5".
 bool IsName(std::string_view cell);
 

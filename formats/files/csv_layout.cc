@@ -76,6 +76,7 @@ class Surveyor {
     for (const SampleRow& row : body_) used_ = std::max(used_, row.used);
     TD_RETURN_IF_ERROR(FindHeader());
     layout_.has_header = header_ != nullptr;
+    TD_RETURN_IF_ERROR(CheckHead());
     // In one column, no neighbour tells a header from a value with a remark.
     if (used_ == 1 && !head_.empty() && HasNumberInIt(head_.back().corner)) {
       return Invalid("line ", head_.back().line, ": ", head_.back().shown, " is not a number, but ",
@@ -166,6 +167,30 @@ class Surveyor {
                        ? "numbers with commas in them need quotes, or another delimiter; "
                        : "",
                    "if line ", last.line, " is a title, give --skip-rows ", last.next_line - 1);
+  }
+
+  absl::Status CheckHead() const {
+    // Below a row of names, a row of units is skipped. One that tells of failures may be data.
+    for (size_t i = 1; i < head_.size(); ++i) {
+      const SampleRow& row = head_[i];
+      if (row.excuses > 0 && row.excuses == row.names && row.used == used_) {
+        return Invalid("line ", row.line, ": ", row.shown, " may be a row whose values failed; ",
+                       "write NaN for those, or if it is a header, give --skip-rows ",
+                       layout_.body_line - 1);
+      }
+    }
+    // A spreadsheet that took each line for one cell saves "a,b" above "1,2".
+    const auto is_joined = [](const SampleRow& row) {
+      return row.quoted == 1 && absl::StrContains(row.corner, ',') &&
+             !absl::StrContains(row.corner, ", ");
+    };
+    if (used_ == 1 && layout_.decimal == '\0' && !head_.empty() && is_joined(head_.back()) &&
+        std::ranges::all_of(body_, is_joined)) {
+      return Invalid("line ", body_[0].line, ": ", body_[0].shown,
+                     " may be one number, or a whole ",
+                     "row in quotes; for one give --decimal , and for a row remove the quotes");
+    }
+    return absl::OkStatus();
   }
 
   // Lines such as 1,5 are two columns, or one with decimal commas.

@@ -26,6 +26,7 @@ void AddCell(const Cell& cell, bool spaces, SampleRow& row) {
     row.integers += parsed->number.kind == Number::Kind::kInteger && parsed->thousands == '\0';
   } else if (IsName(text)) {
     ++row.names;
+    row.excuses += IsExcuse(text);
   } else if (!IsMissing(text)) {
     ++row.others;
   }

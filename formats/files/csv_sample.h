@@ -19,7 +19,8 @@ struct SampleRow {
   int64_t numbers = 0;  // In any notation.
   int64_t integers = 0;
   int64_t names = 0;
-  int64_t others = 0;  // Neither, nor missing.
+  int64_t excuses = 0;  // Among the names.
+  int64_t others = 0;   // Neither, nor missing.
   int64_t quoted = 0;
   bool counts = true;       // Its cells that are not empty are 0, 1, 2 and so on.
   bool one_number = false;  // The whole line could be one: 1,5 or 12 345.
