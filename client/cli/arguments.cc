@@ -30,6 +30,10 @@ Status NoSuchFlag(const Command* command, std::string_view word) {
   for (const Flag* flag : FlagsOf(command)) names.push_back(absl::StrCat("--", flag->name));
   const std::vector<std::string_view> views(names.begin(), names.end());
   if (command == nullptr) return Usage(Quote(word), " is no flag that may come before the command");
+  if (command->words == Command::Words::kRun && !word.starts_with("--")) {
+    return Usage(command->name, " has no flag ", Quote(word),
+                 "; a parameter takes two dashes: ", Quote(absl::StrCat("-", word)));
+  }
   return Usage(command->name, " has no flag ", Quote(word), Suggest(word, views));
 }
 
@@ -89,7 +93,7 @@ Status Arguments::ParseFlag(std::span<const std::string> words, size_t& next) {
     value = words[next++];
   } else {
     if (next == words.size()) unfinished_ = name;
-    return Usage(spelling, " needs a value");
+    return Usage(spelling, " needs a value", flag == nullptr ? ", even if that is true" : "");
   }
   std::vector<Setting>& settings = flag == nullptr ? parameters_ : flags_;
   if ((flag == nullptr || !flag->repeats) &&

@@ -3,13 +3,16 @@
 #include <unistd.h>
 
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "client/cli/connect.h"
 #include "client/cli/terminal.h"
 #include "client/cli/values.h"
+#include "formats/decimal.h"
 
 namespace tensord::client::cli {
 namespace {
@@ -85,7 +88,7 @@ class FileSource final : public Source {
 };
 
 // The source has one of the dtypes that hold any text exactly.
-Result<Input::Data> AsLiteral(Source& source) {
+Result<Literal> AsLiteral(Source& source) {
   const TensorType type = source.type();
   const size_t width = SizeOf(type.dtype);
   std::vector<std::byte> bytes(NumElements(type.shape) * width);
@@ -99,8 +102,46 @@ Result<Input::Data> AsLiteral(Source& source) {
                     : type.dtype == DType::kUInt64 ? Value(bits)
                                                    : Value(std::bit_cast<double>(bits)));
   }
-  if (type.shape.empty()) return Input::Data(Literal{.values = items[0]});
-  return Input::Data(Literal{.values = Value(std::move(items)), .shape = type.shape});
+  if (type.shape.empty()) return Literal{.values = items[0]};
+  return Literal{.values = Value(std::move(items)), .shape = type.shape};
+}
+
+// The first whole number, such as a date or a count, that float32 would turn into another.
+std::optional<std::string> FirstRounded(const Value& value) {
+  if (const auto* items = std::get_if<Value::List>(&value.data)) {
+    for (const Value& item : *items) {
+      if (std::optional<std::string> found = FirstRounded(item)) return found;
+    }
+  }
+  uint64_t size = 0;
+  bool negative = false;
+  if (const auto* integer = std::get_if<int64_t>(&value.data)) {
+    negative = *integer < 0;
+    size = negative ? 0 - static_cast<uint64_t>(*integer) : static_cast<uint64_t>(*integer);
+  } else if (const auto* large = std::get_if<uint64_t>(&value.data)) {
+    size = *large;
+  } else if (const auto* real = std::get_if<double>(&value.data)) {
+    // Whoever writes 1e12 expects a float.
+    if (std::abs(*real) < 0x1p53 && *real == std::floor(*real) &&
+        ShortestDecimal(static_cast<float>(*real)) != *real) {
+      negative = *real < 0;
+      size = static_cast<uint64_t>(std::abs(*real));
+    }
+  }
+  const int bits = static_cast<int>(std::bit_width(size)) - std::countr_zero(size);
+  if (bits <= std::numeric_limits<float>::digits) return std::nullopt;
+  return absl::StrCat(negative ? "-" : "", size);
+}
+
+// For a word that is no file, and was perhaps not meant for one.
+std::string Advice(const std::string& word) {
+  if (Exists(word) || files::FormatOfPath(word)) return "";
+  if (word.find_first_not_of("0123456789+-.eE,() ") == std::string::npos) {
+    return "; a literal is written as '[1,2]'";
+  }
+  return word.find_first_of("./") == std::string::npos
+             ? absl::StrCat("; a resident tensor is written as ", Quote("@" + word))
+             : "";
 }
 
 }  // namespace
@@ -126,6 +167,7 @@ Result<Inputs> Inputs::Create(const Arguments& arguments, Untyped untyped) {
   Inputs inputs;
   inputs.untyped_ = untyped;
   inputs.quiet_ = arguments.Has("quiet");
+  inputs.reader_declares_ = arguments.Has("program");
   files::ReadOptions& options = inputs.options_;
   if (arguments.Has("dtype")) {
     options.dtype = tensord::ParseDType(arguments.Text("dtype"));
@@ -206,7 +248,7 @@ Result<Graph> ReadGraph(const std::string& word) {
 Result<files::TensorFile> Inputs::OpenFile(const std::string& path) {
   if (const auto found = files_.find(path); found != files_.end()) return found->second;
   const absl::StatusOr<files::TensorFile> file = files::TensorFile::Open(path);
-  if (!file.ok()) return Unreadable(file.status());
+  if (!file.ok()) return FileError(file.status().message(), Advice(path));
   return files_.emplace(path, *file).first->second;
 }
 
@@ -230,8 +272,15 @@ Result<Input::Data> Inputs::Read(const files::TensorFile& file, const std::strin
   }
   std::shared_ptr<Source> source =
       std::make_shared<FileSource>(file, member, std::move(options), *std::move(reader));
-  if (as_literal) return AsLiteral(*source);
-  return Input::Data(std::move(source));
+  if (!as_literal) return Input::Data(std::move(source));
+  TD_ASSIGN_OR_RETURN(Literal literal, AsLiteral(*source));
+  if (!quiet_ && !reader_declares_) {
+    if (const std::optional<std::string> number = FirstRounded(literal.values)) {
+      PrintNote(absl::StrCat(label, " has ", *number, ", which is rounded if it is taken as ",
+                             "float32; --dtype int64 or float64 keeps it"));
+    }
+  }
+  return Input::Data(std::move(literal));
 }
 
 }  // namespace tensord::client::cli

@@ -40,8 +40,19 @@ std::string ExplanationJson(const Explanation& explanation) {
                      {"note", JsonString(explanation.note)}});
 }
 
-// Operators and programs have separate names, which is easy to forget.
+bool IsUntyped(const Input& input) {
+  const auto* literal = std::get_if<Literal>(&input.data);
+  return literal != nullptr && !literal->dtype;
+}
+
 Status WithHint(Status status, const Client& client, const RunRequest& request) {
+  // The server speaks of a float32 that the user never wrote.
+  if (status.code == Code::kInvalidArgument &&
+      status.message.find(" is float32") != std::string::npos &&
+      std::ranges::any_of(request.inputs, IsUntyped)) {
+    status.message += ". Text is float32 unless it names a dtype, as in int64:1 or float64:x.csv";
+  }
+  // Operators and programs have separate names, which is easy to forget.
   if (status.reason != "OP_NOT_FOUND" || request.op.empty()) return status;
   const Result<std::vector<ProgramInfo>> programs = client.Programs();
   if (programs.ok() && std::ranges::count(*programs, request.op, &ProgramInfo::name) != 0) {

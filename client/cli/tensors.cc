@@ -91,8 +91,11 @@ Status GetCommand(Arguments& arguments) {
 
 Status ListCommand(Arguments& arguments) {
   TD_ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  TD_ASSIGN_OR_RETURN(const std::vector<TensorInfo> tensors,
-                      client.List(arguments.words().empty() ? "" : Names(arguments)[0]));
+  const std::string prefix = arguments.words().empty() ? "" : Names(arguments)[0];
+  TD_ASSIGN_OR_RETURN(const std::vector<TensorInfo> tensors, client.List(prefix));
+  if (tensors.empty() && prefix.find_first_of("*?") != std::string::npos) {
+    return Usage("no name starts with ", Quote(prefix), "; ls takes a prefix, not a pattern");
+  }
   if (arguments.Has("json")) {
     std::vector<std::string> items(tensors.size());
     std::ranges::transform(tensors, items.begin(), TensorJson);
@@ -135,7 +138,9 @@ Status RemoveCommand(Arguments& arguments) {
     PrintLine("deleted ", deleted, deleted == 1 ? " tensor" : " tensors");
   }
   if (missing.empty() || arguments.Has("force")) return {};
-  return {Code::kNotFound, "there is no tensor " + missing, "TENSOR_NOT_FOUND"};
+  const bool pattern = missing.find('*') != std::string::npos;
+  const std::string advice = pattern ? "; rm takes no pattern, but a --prefix" : "";
+  return {Code::kNotFound, "there is no tensor " + missing + advice, "TENSOR_NOT_FOUND"};
 }
 
 }  // namespace tensord::client::cli

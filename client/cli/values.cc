@@ -55,9 +55,18 @@ std::optional<Value> ParseList(std::string_view text) {
   return absl::StripAsciiWhitespace(text).empty() ? list : std::nullopt;
 }
 
+// Python's (2, 3) and (2,) as [2, 3] and [2].
+std::string WithoutParentheses(std::string_view text) {
+  if (!text.starts_with('(') || !text.ends_with(')')) return std::string(text);
+  return absl::StrCat("[", absl::StripSuffix(text.substr(1, text.size() - 2), ","), "]");
+}
+
 }  // namespace
 
 Result<Value> ParseValue(std::string_view text) {
+  if (const std::string list = WithoutParentheses(text); list != text) {
+    if (std::optional<Value> items = ParseList(list)) return *std::move(items);
+  }
   if (text.starts_with('[')) {
     if (std::optional<Value> list = ParseList(text)) return *std::move(list);
     return Usage(Quote(text), " is not a list such as [1,2] or [[1,2],[3,4]]");
@@ -74,8 +83,9 @@ Result<Value> ParseValue(std::string_view text) {
 
 Result<Shape> ParseShape(std::string_view text) {
   const auto bad = [&] { return Usage(Quote(text), " is not a shape such as 2,3 or [4,-1]"); };
+  const std::string sizes = WithoutParentheses(text);
   const std::optional<Value> list =
-      ParseList(text.starts_with('[') ? std::string(text) : absl::StrCat("[", text, "]"));
+      ParseList(sizes.starts_with('[') ? sizes : absl::StrCat("[", sizes, "]"));
   if (!list) return bad();
   Shape shape;
   for (const Value& item : std::get<Value::List>(list->data)) {

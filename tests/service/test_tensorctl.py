@@ -281,6 +281,12 @@ def test_bench_reports_calls_that_fail(ctl, client):
         ("put x", 2, "usage: tensorctl put NAME INPUT"),
         ("run", 2, "name an operator"),
         ("run scale x.npy --scale", 2, "--scale needs a value"),
+        ("run reduce_sum x.npy --keepdims", 2, "needs a value, even if that is true"),
+        ("run top_k x.npy -k 2", 2, 'a parameter takes two dashes: "--k"'),
+        ("ls tab*", 2, "a prefix, not a pattern"),
+        ("rm tab*", 4, "no pattern, but a --prefix"),
+        ("run neg table", 10, 'a resident tensor is written as "@table"'),
+        ("run neg 1,2", 10, "a literal is written as '[1,2]'"),
         ("run scale x.npy --scale 1 --scale 2", 2, "--scale is given twice"),
         ("run split x.npy --split [1,", 2, '--split: "[1," is not a list'),
         ("run neg x.npy --dtype float33", 2, "must be one of float32"),
@@ -295,6 +301,7 @@ def test_bench_reports_calls_that_fail(ctl, client):
         ("rm --prefix=", 2, "not empty"),
         ("bench neg 1 -c 0", 2, "from 1 to 4096"),
         ("run scale x.npy --scal 2", 3, 'did you mean "scale"'),
+        ("run add int32:1 2", 3, "Text is float32 unless it names a dtype"),
         ("run lookup_table x.npy [2]", 3, "w has 2 rows"),
         ("run neg 1 --store tmp/y", 3, "would not outlive"),
         ("load m x.npy", 3, ""),
@@ -317,6 +324,21 @@ def test_a_failure_has_its_code_and_names_its_cause(ctl, client, tmp_path, line,
     assert re.fullmatch(r"tensorctl: .+\n", outcome.err)
     assert cause in outcome.err
     assert ([path.name for path in tmp_path.iterdir()], client.list()) == (["x.npy"], [])
+
+
+def test_a_whole_number_is_not_rounded_in_silence(ctl, tmp_path):
+    (tmp_path / "days.csv").write_text("0.5\n-20240101\n")
+    assert "has 20240101, which is rounded" in ctl("run", "mod", 20240101, 100).err
+    assert "days.csv has -20240101" in ctl("run", "neg", "days.csv").err
+    exact = ctl("run", "mod", 20240101, 100, "--dtype", "int64")
+    assert (exact.out, exact.err) == ("1\n", "")
+    for held in (f"[0,{2**24},{2**40},{-(2**63)}]", "[0.1,1e12,1e30]"):
+        assert ctl("run", "neg", held).err == ""
+
+
+def test_a_list_may_be_written_as_pythons_tuple(ctl):
+    assert ctl("run", "transpose", "x.npy", "--perm", "(1, 0)").out == f"{X.T}\n"
+    assert ctl("run", "neg", "x.npy", "--shape", "(6,)").out == f"{-X.ravel()}\n"
 
 
 def test_an_error_is_json_when_asked(ctl):
