@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 import weakref
 
 import numpy as np
@@ -177,6 +178,41 @@ def test_in_place_forms_change_one_object(client, w):
     assert w.store("table") is w
     assert w.name == "table"
     assert mismatch(client.get("table"), want) is None
+
+
+@pytest.mark.parametrize("line", ["w[0][1] = 5", "w[0][1:] += 5", "w.T[0] = 5", "w[:2][1:3] = 5"])
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="variables no longer add a reference")
+def test_an_assignment_that_would_be_lost_is_refused(w, line):
+    with pytest.raises(TypeError, match="no views"):
+        exec(line, {"w": w})
+
+
+def test_an_assignment_reaches_whatever_holds_the_array(w):
+    held = {"w": w.copy()}
+    held["w"][0, 0] = 7
+    alone = w.copy()
+    alone.__setitem__(0, 1)
+    assert (held["w"].item(0, 0), alone.item(3), alone.item((1, 1))) == (7, 1, 5)
+    alone.fill(2)
+    assert alone.tobytes() == np.full_like(TABLE, 2).tobytes()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "w.sum(0, np.float64)",
+        "w.cumsum(1, np.int32)",
+        "w[0].searchsorted([1, 9], 'right')",
+        "np.column_stack([w[:, 0], w, w[:, 1]])",
+        "np.fliplr(w) - np.flipud(w.conjugate())",
+        "np.diag(w, -1)",
+        "np.diag(w[1])",
+        "np.diag(w[1], 2) + np.diag(w[2], k=-2)",
+        "np.diag(w[0] > 1)",
+    ],
+)
+def test_further_spellings_of_numpys(w, text):
+    assert mismatch(eval(text).numpy(), eval(text, {"np": np, "w": TABLE})) is None
 
 
 def test_rows_are_assigned_without_room_for_a_second_table(start_cpu_server):

@@ -86,6 +86,11 @@ def test_large_arrays_go_both_ways(client, rng):
 @pytest.mark.usefixtures("no_collector")
 def test_a_failed_run_loses_nothing(server, client):
     x = kept(client)
+    stale = client.put("stale", 1)
+    client.put("stale", 2)
+    with pytest.raises(tensord.AbortedError):
+        (kept(client) + stale).keep()
+    client.delete("stale")
     with pytest.raises(tensord.InvalidArgumentError):
         (x[x * 2] + np.ones(MIB // 8)).keep()
     with pytest.raises(tensord.InvalidArgumentError):
@@ -99,6 +104,14 @@ def test_a_failed_run_loses_nothing(server, client):
         server.process.send_signal(signal.SIGCONT)
     assert int(x[7]) == 7
     holds(server, 1)
+
+
+def test_a_timeout_may_be_lifted(server):
+    with tensord.connect(server.address, timeout=1e-9) as client:
+        x = xp.arange(3, device=client).keep(timeout=np.inf)
+        assert (x + 1).numpy(timeout=np.inf).tolist() == [1, 2, 3]
+        assert client.run("neg", x + 1, timeout=np.inf).tolist() == [-1, -2, -3]
+    holds(server, 0)
 
 
 def test_threads_share_the_stream_and_the_collector_may_run_anywhere(server, client):

@@ -303,3 +303,21 @@ def test_the_message_classes_match_the_protos(tool):
     stale = [path.name for path, text in modules.items() if path.read_text() != text]
     assert modules
     assert not stale, "run ./dev python client/python/generate.py"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "words"),
+    [
+        ("client.run('concat', [x, x], axis=0)", TypeError, r'run\("concat", \*arrays\)'),
+        ("client.run('sum', (tensord.Ref('a'), x))", TypeError, "one stacked tensor"),
+        ("client.put(x, 'name')", TypeError, "a name and then an array"),
+        ("client.put('b', tensord.Ref('a'))", TypeError, r"array\('a'\)"),
+        ("client.delete(['a', 'b'])", TypeError, "not list; give several as arguments"),
+        ("client.get(x)", TypeError, "a name or a handle is needed, not ndarray"),
+        ("tensord.connect('localhost')", ValueError, "host:port"),
+        ("tensord.connect('[::1]')", ValueError, "host:port"),
+    ],
+)
+def test_a_near_miss_says_what_would_do(client, mistake, error, words):
+    with pytest.raises(error, match=words):
+        eval(mistake, {"client": client, "tensord": tensord, "x": np.ones(2)})

@@ -220,6 +220,10 @@ def put(
     timeout: float | None = None,
 ) -> Steps[RemoteArray]:
     """Keeps `array` on the server under `name`, in place of what that held."""
+    if not isinstance(name, str):
+        raise TypeError(f"put takes a name and then an array, not {type(name).__name__} first")
+    if isinstance(array, Ref):
+        raise TypeError(f"put takes an array; to copy this one, give it array({array.name!r})")
     if isinstance(array, RemoteArray) and array.device.client is cast(object, self):
         store = functools.partial(
             array.copy().store, name, device=device, idle_seconds=idle_seconds
@@ -281,7 +285,7 @@ def delete(
     self: Caller, *tensors: Named, prefix: str = "", timeout: float | None = None
 ) -> Steps[int]:
     """Deletes these tensors, and all under a non-empty `prefix`. Returns how many existed."""
-    request = pb.DeleteTensorsRequest(names=map(name_of, tensors), prefix=prefix)
+    request = pb.DeleteTensorsRequest(names=[*map(name_of, tensors)], prefix=prefix)
     reply = yield from _ask("DeleteTensors", request, pb.DeleteTensorsResponse, changes=True)
     return reply.deleted
 

@@ -58,6 +58,9 @@ def channel_opener(address: str | None, tls: bool | Tls) -> Callable[[Any], Any]
     if not isinstance(tls, bool | Tls):
         raise TypeError(f"tls must be True, False or a tensord.Tls, not {type(tls).__name__}")
     if tls is False:
+        if not address.rpartition("]")[2].partition(":")[2] or address.startswith(":"):
+            # gRPC would choose port 443, which suits only TLS.
+            raise ValueError(f'the address is {address!r}, but must be "host:port" or "unix:PATH"')
         return lambda api: api.insecure_channel(address, _OPTIONS)
     tls = Tls() if tls is True else tls
     if (tls.cert is None) != (tls.key is None):

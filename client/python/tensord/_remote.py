@@ -202,13 +202,20 @@ class RemoteArray(ArrayMethods):
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # The CPU, where the download is.
 
-    def item(self) -> Any:
+    def item(self, *index: Any) -> Any:
+        if len(index) == 1 and not isinstance(index[0], tuple):
+            return self.ravel()[index[0]].item()
+        if index:
+            return self[index[0] if len(index) == 1 else index].item()
         if isinstance(size := product(self._shape), int) and size != 1:
             raise ValueError(f"{self!r} is not one element; reduce it first, as by any() or all()")
         return evaluate.download_now(self).item()
 
     def tolist(self) -> Any:
         return evaluate.download_now(self).tolist()
+
+    def tobytes(self) -> bytes:
+        return evaluate.download_now(self).tobytes()
 
     def _scalar(self) -> Any:
         if self.ndim:
@@ -253,7 +260,7 @@ class RemoteArray(ArrayMethods):
         """Costs nothing, as no expression ever changes."""
         return self._of(self._expr)
 
-    __copy__ = conj = copy
+    __copy__ = conj = conjugate = copy
 
     def __deepcopy__(self, memo: object) -> "RemoteArray":
         return self.copy()
@@ -263,6 +270,9 @@ Named = str | Ref | RemoteArray
 
 
 def name_of(tensor: Named) -> str:
+    if not isinstance(tensor, Named):
+        advice = "; give several as arguments of their own" if type(tensor) in (list, tuple) else ""
+        raise TypeError(f"a name or a handle is needed, not {type(tensor).__name__}{advice}")
     if isinstance(tensor, RemoteArray) and not tensor.name:
         raise TypeError(f"{tensor!r} has no name; store() gives it one, and numpy() downloads it")
     return tensor if isinstance(tensor, str) else tensor.name

@@ -17,6 +17,8 @@ from tensord.v1 import tensor_service_pb2 as pb
 Runnable = str | Sequence[Node] | Program
 
 _PLAIN = (bool, int, float, str)
+#: Given a list, as NumPy's functions are, these would return it stacked and otherwise unchanged.
+_OF_SEVERAL = frozenset(("concat", "max", "mean", "min", "sum"))
 
 
 def describe(
@@ -28,6 +30,11 @@ def describe(
     """Writes what to run, and its arguments, into `request`."""
     if isinstance(op, str):
         request.op = op
+        if op in _OF_SEVERAL and len(inputs) == 1 and _lists_arrays(inputs[0]):
+            raise TypeError(
+                f"{op} would take this list for one stacked tensor; pass each array as an "
+                f'argument, as in run("{op}", *arrays)'
+            )
     elif isinstance(op, Program):
         request.program = op.name
         request.model_version = op.model_version if op.pinned else 0
@@ -48,6 +55,10 @@ def describe(
         else:
             set_attrs(request, {name: value})
     return upload
+
+
+def _lists_arrays(value: object) -> bool:
+    return isinstance(value, list | tuple) and any(map(is_tensor, value))
 
 
 def is_tensor(value: object) -> bool:

@@ -66,6 +66,7 @@ def explaining_versions() -> Iterator[None]:
     try:
         yield
     except _errors.AbortedError as error:
+        error.__traceback__ = None  # A cycle of frames, which would hold kept arrays.
         name = error.subject
         raise _errors.AbortedError(
             f"{name!r} was replaced after the handle that this expression reads was made; build it "

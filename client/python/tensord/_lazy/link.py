@@ -41,6 +41,7 @@ class _Pending:
             if self.own:
                 self.own.cancel()  # The shared one goes on, or its temporaries would be lost.
             if isinstance(failure, concurrent.futures.TimeoutError | asyncio.TimeoutError):
+                failure.__traceback__ = None  # A cycle of frames, which would hold kept arrays.
                 raise _errors.DeadlineExceededError(f"no reply within {timeout} s") from None
             raise
 
@@ -157,7 +158,9 @@ class Link:
 
     def _result(self, pending: _Pending, timeout: float | None) -> Any:
         wait = self._await if self.asynchronous else self._wait
-        return wait(pending, self._timeout if timeout is None else timeout)
+        timeout = self._timeout if timeout is None else timeout
+        # A lock refuses to wait for longer, as for math.inf.
+        return wait(pending, None if timeout and timeout >= threading.TIMEOUT_MAX / 2 else timeout)
 
     @staticmethod
     def _wait(pending: _Pending, timeout: float | None) -> Reply:

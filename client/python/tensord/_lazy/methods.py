@@ -8,12 +8,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tensord import _lazy  # Its modules import RemoteArray, so they are looked up at each call.
+from tensord._lazy.chained import refuse_temporary
 from tensord._lazy.expr import Expr
 
 if TYPE_CHECKING:
     from tensord._remote import RemoteArray
 
 _Axes = int | Sequence[int] | None
+_Dtype = npt.DTypeLike | None
 _Operator = Callable[[Any, Any], "RemoteArray"]
 
 
@@ -55,6 +57,7 @@ class ArrayMethods:
         return _lazy.indexing.getitem(self, key)
 
     def __setitem__(self: Any, key: Any, value: Any) -> None:
+        refuse_temporary(self)
         self._expr = _lazy.indexing.updated(self, key, value)._expr
 
     __add__, __radd__, __iadd__ = _operators(np.add)
@@ -148,6 +151,12 @@ class ArrayMethods:
     def sort(self, axis: int = -1, **options: Any) -> None:
         self._expr = _lazy.sorting.sort(self, axis, **options)._expr
 
+    def searchsorted(self, v: Any, side: str = "left") -> "RemoteArray":
+        return _lazy.sorting.searchsorted(self, v, side=side)
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
     def dot(self, other: Any) -> "RemoteArray":
         return _lazy.products.dot(self, other)
 
@@ -157,20 +166,20 @@ class ArrayMethods:
     def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> "RemoteArray":
         return _lazy.products.trace(self, offset, axis1, axis2)
 
-    def sum(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.sum(self, axis, **options)
+    def sum(self, axis: _Axes = None, dtype: _Dtype = None, **options: Any) -> "RemoteArray":
+        return _lazy.reductions.sum(self, axis, dtype, **options)
 
-    def prod(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.prod(self, axis, **options)
+    def prod(self, axis: _Axes = None, dtype: _Dtype = None, **options: Any) -> "RemoteArray":
+        return _lazy.reductions.prod(self, axis, dtype, **options)
 
-    def mean(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.mean(self, axis, **options)
+    def mean(self, axis: _Axes = None, dtype: _Dtype = None, **options: Any) -> "RemoteArray":
+        return _lazy.reductions.mean(self, axis, dtype, **options)
 
-    def var(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.var(self, axis, **options)
+    def var(self, axis: _Axes = None, dtype: _Dtype = None, **options: Any) -> "RemoteArray":
+        return _lazy.reductions.var(self, axis, dtype, **options)
 
-    def std(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.std(self, axis, **options)
+    def std(self, axis: _Axes = None, dtype: _Dtype = None, **options: Any) -> "RemoteArray":
+        return _lazy.reductions.std(self, axis, dtype, **options)
 
     def max(self, axis: _Axes = None, **options: Any) -> "RemoteArray":
         return _lazy.reductions.max(self, axis, **options)
@@ -190,8 +199,8 @@ class ArrayMethods:
     def argmin(self, axis: int | None = None, **options: Any) -> "RemoteArray":
         return _lazy.reductions.argmin(self, axis, **options)
 
-    def cumsum(self, axis: int | None = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.cumsum(self, axis, **options)
+    def cumsum(self, axis: int | None = None, dtype: _Dtype = None) -> "RemoteArray":
+        return _lazy.reductions.cumsum(self, axis, dtype)
 
-    def cumprod(self, axis: int | None = None, **options: Any) -> "RemoteArray":
-        return _lazy.reductions.cumprod(self, axis, **options)
+    def cumprod(self, axis: int | None = None, dtype: _Dtype = None) -> "RemoteArray":
+        return _lazy.reductions.cumprod(self, axis, dtype)

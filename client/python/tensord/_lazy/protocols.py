@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensord._lazy import elementwise, indexing, products, reductions, shaping, ufuncs
-from tensord._lazy.build import Operand, cast, lift, python_type, weakened
+from tensord._lazy import creation, elementwise, indexing, products, reductions, shaping, ufuncs
+from tensord._lazy.build import Operand, cast, lift, python_type, static, weakened
 from tensord._lazy.expr import BOOL, differ, shape_text
 from tensord._remote import RemoteArray
 
@@ -140,6 +140,21 @@ def _allclose(a: Operand, b: Operand, *args: Any, **options: Any) -> bool:
     return bool(elementwise.isclose(a, b, *args, **options).all())
 
 
+def _column_stack(arrays: Any) -> RemoteArray:
+    parts = [x if x.ndim > 1 else shaping.reshape(x, (-1, 1)) for x in map(lift, arrays)]
+    return shaping.concat(parts, 1)
+
+
+def _diag(v: RemoteArray, k: int = 0) -> RemoteArray:
+    if v.ndim == 2:
+        return products.diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError(f"diag takes one or two axes, not {v.ndim}")
+    size = static(v._shape[0], "diag") + abs(k)
+    columns = shaping.pad(v, (max(k, 0), max(-k, 0)))
+    return ufuncs.where(creation.eye(size, k=k, dtype=BOOL), columns, np.zeros((), v.dtype))
+
+
 @functools.cache
 def _functions() -> dict[object, _Function]:
     from tensord import xp
@@ -154,9 +169,13 @@ def _functions() -> dict[object, _Function]:
         "array_equal": _array_equal,
         "atleast_1d": lambda a: shaping.at_least(a, 1),
         "atleast_2d": lambda a: shaping.at_least(a, 2),
+        "column_stack": _column_stack,
         "copy": lambda a: a.copy(),
         "cross": xp.linalg.cross,
+        "diag": _diag,
         "flatnonzero": lambda a: xp.nonzero(xp.ravel(a))[0],
+        "fliplr": lambda a: xp.flip(a, 1),
+        "flipud": lambda a: xp.flip(a, 0),
         "iscomplexobj": lambda a: False,
         "isrealobj": lambda a: True,
         "ndim": lambda a: a.ndim,
