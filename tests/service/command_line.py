@@ -34,10 +34,14 @@ class Ctl:
         self.env |= {"TENSORD_ADDRESS": address, "TMPDIR": str(folder)}
 
     @contextlib.contextmanager
-    def start(self, *words, env=None, **options):
-        """Gives the running process. Options are those of Popen."""
+    def start(self, *words, env=None, under=(), **options):
+        """Gives the running process. Options are those of Popen.
+
+        `under` is a command that sets limits or signals and then becomes tensorctl. A `preexec_fn`
+        would need a fork, which can hang beside gRPC's threads.
+        """
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        command = [self.program, *(w if isinstance(w, bytes) else str(w) for w in words)]
+        command = [*under, self.program, *(w if isinstance(w, bytes) else str(w) for w in words)]
         with subprocess.Popen(
             command, cwd=self.folder, env=self.env | (env or {}), **(pipes | options)
         ) as process:

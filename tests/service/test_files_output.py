@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import re
-import resource
 import signal
 import stat
 import time
@@ -24,11 +23,8 @@ def contents(folder):
 
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_write_that_stops_halfway_leaves_the_old_file(files, killed):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100000, 100000))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
-
+    limit = ["prlimit", "--fsize=100000", "--core=0", "env"]
+    limit.append("--default-signal=XFSZ" if killed else "--ignore-signal=XFSZ")
     if killed:
         try:
             os.close(os.open(files.folder, os.O_TMPFILE | os.O_WRONLY))
@@ -37,7 +33,7 @@ def test_a_write_that_stops_halfway_leaves_the_old_file(files, killed):
     files.save("y.npy", b"old")
     files.client.put("x", np.zeros(100000))
     code = -signal.SIGXFSZ if killed else BAD_FILE
-    outcome = files.ctl("get", "x", "-o", "y.npy", code=code, preexec_fn=limit)
+    outcome = files.ctl("get", "x", "-o", "y.npy", code=code, under=limit)
     assert killed or "y.npy: it cannot be written: File too large" in outcome.err
     assert contents(files.folder) == {"y.npy": b"old"}
 

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import resource
 import signal
 import socket
 import subprocess
@@ -209,7 +208,7 @@ def test_an_interrupted_download_leaves_the_old_file(against, tmp_path, ending):
 
     (tmp_path / "y.npy").write_text("old")
     with against(GetTensor=half).start(
-        "get", "x", "-o", "y.npy", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        "get", "x", "-o", "y.npy", under=["env", "--default-signal=INT"]
     ) as process:
         wait_until(lambda: bytes_written(process) > 4 * MIB, "part of the file is written")
         over.set() if ending == "server" else process.send_signal(ending)
@@ -266,16 +265,13 @@ def test_a_file_larger_than_memory_streams_both_ways(bin_dir, start_cpu_server, 
     x.flush()
     ctl = Ctl(bin_dir, start_cpu_server().address, tmp_path)
 
-    def confine():
-        # The limit counts the stacks of gRPC's threads too, and it starts more on more cores.
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        resource.setrlimit(resource.RLIMIT_STACK, (MIB, MIB))
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-
-    ctl("put", "x", "x.npy", preexec_fn=confine)
-    assert ctl("get", "x", preexec_fn=confine).out == "[0 0 0 ... 0 0 0]\n"
-    ctl("run", "add", "@x", "x.npy", "-o", "y.npy", preexec_fn=confine)
+    # The limit counts the stacks of gRPC's threads too, and it starts more on more cores.
+    confine = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+    confine += ["prlimit", f"--stack={MIB}", f"--data={limit}"]
+    ctl("put", "x", "x.npy", under=confine)
+    assert ctl("get", "x", under=confine).out == "[0 0 0 ... 0 0 0]\n"
+    ctl("run", "add", "@x", "x.npy", "-o", "y.npy", under=confine)
     assert np.array_equal(np.load(tmp_path / "y.npy", "r"), 2 * x)
-    assert "out of memory" in ctl("bench", "neg", "x.npy", preexec_fn=confine, code=7).err
+    assert "out of memory" in ctl("bench", "neg", "x.npy", under=confine, code=7).err
     for path in tmp_path.glob("*.npy"):
         path.unlink()
