@@ -18,7 +18,7 @@ size_t ParsedJsonBytes(std::string_view text) {
 
 absl::Status ParseJson(std::string_view text, google::protobuf::Message& into) {
   into.Clear();
-  const absl::Status status = google::protobuf::json::JsonStringToMessage(text, &into);
+  absl::Status status = google::protobuf::json::JsonStringToMessage(text, &into);
   if (status.ok()) return status;
   // The parser varies its spaces, on purpose.
   std::string message(status.message());

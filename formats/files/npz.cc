@@ -55,12 +55,12 @@ absl::StatusOr<Directory> FindDirectory(const InputFile& file) {
 void ReadZip64Field(std::string_view extra, Member& member) {
   while (extra.size() >= 4) {
     std::string_view field = extra.substr(4, Load<uint16_t>(&extra[2]));
-    const bool found = Load<uint16_t>(extra.data()) == zip::kZip64Tag;
+    const bool found = Load<uint16_t>(&extra.front()) == zip::kZip64Tag;
     extra.remove_prefix(4 + field.size());
     if (!found) continue;
     for (uint64_t* value : {&member.bytes, &member.packed_bytes, &member.offset}) {
       if (*value != zip::kSeeZip64 || field.size() < 8) continue;
-      *value = Load<uint64_t>(field.data());
+      *value = Load<uint64_t>(&field.front());
       field.remove_prefix(8);
     }
   }

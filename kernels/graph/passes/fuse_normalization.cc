@@ -170,7 +170,7 @@ class Matcher {
            SameElements(Uncopied(mean->inputs[0]), Uncopied(x));
   }
 
-  const View& Uncopied(const View& x) const {
+  View Uncopied(const View& x) const {
     const Step* step = patterns_.Source(x);
     return step != nullptr && step->primitive.Is<StridedCopy>() ? step->inputs[0] : x;
   }
