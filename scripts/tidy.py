@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+INCLUDE_PATH = (ROOT, ROOT / "client/cpp/include")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensord/clang-tidy"
 EXTRA_FLAGS = [
     # The commands are GCC's, and GCC has the last word on compiler warnings.
@@ -77,7 +78,7 @@ def precompile(clang_tidy: str, unit: Unit, folder: Path) -> list[str]:
 def includes(source: Path) -> frozenset[Path]:
     """Returns the project's files that `source` names in an #include."""
     names = re.findall(r'^#include "(.+?)"', source.read_text(), re.MULTILINE)
-    paths = (folder / name for name in names for folder in (ROOT, source.parent))
+    paths = (folder / name for name in names for folder in (*INCLUDE_PATH, source.parent))
     return frozenset(path.resolve() for path in paths if path.is_file())
 
 
