@@ -41,8 +41,11 @@ cp "$root"/bench/models/{check_on_gpu,samples,small_models}.py "$stage/bench/mod
 cp -r "$root"/{README.md,LICENSE,docs,protos} "$stage/"
 rm "$stage/protos/CMakeLists.txt"
 
-archive=$root/dist/$name.tar.gz
-tar --create --gzip --owner 0 --group 0 --file "$archive" --directory "$built/stage" "$name"
+# With gzip it would pass the limit. The pinned Python has xz's library, where the system may not.
+archive=$root/dist/$name.tar.xz
+tar --create --owner 0 --group 0 --directory "$built/stage" "$name" |
+  python -c 'import lzma, sys; sys.stdout.buffer.write(lzma.compress(sys.stdin.buffer.read()))' \
+    >"$archive"
 size=$(stat --format %s "$archive")
 ((size < largest_mib << 20)) || die "$archive is larger than $largest_mib MiB"
 say "wrote ${archive#"$root"/} ($((size >> 20)) MiB)"
