@@ -21,8 +21,6 @@ constexpr int64_t kLeastForWinograd = 16;
 // their weights more than for their products.
 constexpr int64_t kMostPairsForLargeTiles = 256 * 256;
 
-int64_t PanelCount(int64_t filters) { return (filters + kPanelColumns - 1) / kPanelColumns; }
-
 // `w` is an empty stand-in, [0, the weights' sizes...], so that the checks are conv's own.
 absl::StatusOr<Views> LowerPacked(Builder& b, const Args& args) {
   const Dims w = Dims(args.Input("w").shape).subspan(1);

@@ -40,6 +40,8 @@ DType PanelType(const Editor& editor) {
   }
 }
 
+int64_t PanelCount(int64_t columns) { return (columns + kPanelColumns - 1) / kPanelColumns; }
+
 void PackPanels(const float* from, int64_t k, int64_t n, int64_t k_stride, int64_t n_stride,
                 DType dtype, std::byte* to) {
   switch (dtype) {

@@ -17,8 +17,6 @@ namespace {
 // Narrower matrices would be mostly filling.
 constexpr int64_t kLeastColumns = kPanelColumns / 2;
 
-int64_t PanelCount(int64_t columns) { return (columns + kPanelColumns - 1) / kPanelColumns; }
-
 Literal Number(int64_t value) { return {.items = {static_cast<double>(value)}}; }
 
 absl::Status CheckLeft(const Args& args, const View& x, int64_t k) {

@@ -19,6 +19,9 @@ void RoundProducts(Editor& editor);
 // What weights are packed as, under the editor's precision.
 DType PanelType(const Editor& editor);
 
+// How many panels hold this many columns.
+int64_t PanelCount(int64_t columns);
+
 // Writes float32 [k, n], whose strides are in elements, as panels of `dtype`.
 void PackPanels(const float* from, int64_t k, int64_t n, int64_t k_stride, int64_t n_stride,
                 DType dtype, std::byte* to);
