@@ -40,7 +40,7 @@ if(TENSORD_SANITIZE)
   # GCC's null checks stop Abseil's hash tables from being constant expressions; ASan still
   # catches a null pointer that is used.
   add_compile_options(-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
-  # ASan finds what these would, and they are slow to compile.
+  # These are slow to compile. ASan finds most of what they would, but not a cast to a wrong class.
   add_compile_options(-fno-sanitize=vptr,object-size)
   # A sanitizer build runs only where it is made, and has this machine's vector target alone.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-march=native>)
