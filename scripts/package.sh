@@ -21,7 +21,7 @@ version=$("$built/bin/tensord" --version)
 name=${version// /-}-$flavour-linux-x86_64
 stage=$built/stage/$name
 rm -rf "$built/stage"
-mkdir -p "$stage"/{bin,lib,scripts,bench/gpu,bench/models,client/examples,client/python/tensord/v1} "$root/dist"
+mkdir -p "$stage"/{bin,lib,scripts,bench/gpu,bench/models} "$root/dist"
 
 for program in "${programs[@]}"; do cp "$built/bin/$program" "$stage/bin/"; done
 ldd "$stage"/bin/* | sed -n "s|.* => \(${deps:?}/.*\) (0x.*|\1|p" |
@@ -37,7 +37,8 @@ fi
 cp "$root"/scripts/{gpu-check,servers.sh} "$stage/scripts/"
 cp "$root"/bench/gpu/*.py "$stage/bench/gpu/"
 cp "$root"/bench/models/{check_on_gpu,samples,small_models}.py "$stage/bench/models/"
-(cd "$root" && cp --parents client/examples/*.py client/python/tensord/{,v1/}*.py "$stage/")
+(cd "$root" && find client/examples/*.py client/python/tensord -name '*.py' \
+  -exec cp --parents --target-directory "$stage" {} +)
 cp -r "$root"/{README.md,LICENSE,docs,protos} "$stage/"
 rm "$stage/protos/CMakeLists.txt"
 
