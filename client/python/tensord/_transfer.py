@@ -32,7 +32,7 @@ def field_header(number: int, size: int) -> bytes:
     return bytes(header)
 
 
-def _bare_chunk(message: bytes) -> memoryview | None:
+def bare_chunk(message: bytes) -> memoryview | None:
     """Returns the chunk of a message that holds nothing else."""
     if message and message[0] == _CHUNK_FIELD << 3 | 2:
         for start in range(2, min(len(message), 6)):
@@ -105,28 +105,13 @@ def inline_array(tensor: pb.Tensor) -> Array:
     return np.ndarray(shape, dtype, data).copy() if data else np.empty(shape, dtype)
 
 
-class Download:
-    """Reads the replies of one call: those it is given at first, then those it is fed.
+class Receiver:
+    """Makes the arrays of one reply, and fills the large ones from the chunks that follow it."""
 
-    Each array is whole once `finish` has returned.
-    """
-
-    def __init__(self, replies: Iterable[bytes]) -> None:
-        self._replies = iter(replies)
-        self._type: type[pb.RunStreamResponse | pb.GetTensorResponse]
-        self._first_chunk = b""
+    def __init__(self) -> None:
         self._unfilled: list[memoryview] = []
         #: The bytes still to come in chunks.
         self.missing = 0
-
-    def first(self, message_type: type[_Reply]) -> _Reply:
-        self._type = message_type
-        message = next(self._replies, None)
-        if message is None:
-            raise InternalError("the server ended the call without a reply")
-        reply = message_type.FromString(message)
-        self._first_chunk = reply.chunk
-        return reply
 
     def array(self, tensor: pb.Tensor) -> Array:
         """Call in the order of the wire."""
@@ -138,25 +123,51 @@ class Download:
             self.missing += array.nbytes
         return array
 
-    def feed(self, message: bytes) -> None:
-        self._fill(memoryview(self._first_chunk))
-        self._first_chunk = b""
-        self._fill(_bare_chunk(message) or memoryview(self._type.FromString(message).chunk))
-
-    def finish(self) -> None:
-        for message in self._replies:
-            self.feed(message)
-        self._fill(memoryview(self._first_chunk))
-        if self.missing:
-            raise InternalError(f"the server's reply ended {self.missing} bytes early")
-
-    def _fill(self, chunk: memoryview) -> None:
-        while chunk:
-            if not self._unfilled:
-                raise InternalError("the server sent more bytes than its tensors hold")
+    def fill(self, chunk: memoryview) -> memoryview:
+        """Returns what is left of the chunk."""
+        while chunk and self._unfilled:
             target = self._unfilled[0]
             size = min(len(chunk), len(target))
             target[:size] = chunk[:size]
             chunk = chunk[size:]
             self.missing -= size
             self._unfilled[:1] = [target[size:]] if size < len(target) else []
+        return chunk
+
+
+class Download(Receiver):
+    """Reads the replies of one call: those it is given at first, then those it is fed.
+
+    Each array is whole once `finish` has returned.
+    """
+
+    def __init__(self, replies: Iterable[bytes]) -> None:
+        super().__init__()
+        self._replies = iter(replies)
+        self._type: type[pb.RunStreamResponse | pb.GetTensorResponse]
+        self._first_chunk = b""
+
+    def first(self, message_type: type[_Reply]) -> _Reply:
+        self._type = message_type
+        message = next(self._replies, None)
+        if message is None:
+            raise InternalError("the server ended the call without a reply")
+        reply = message_type.FromString(message)
+        self._first_chunk = reply.chunk
+        return reply
+
+    def feed(self, message: bytes) -> None:
+        self._take(memoryview(self._first_chunk))
+        self._first_chunk = b""
+        self._take(bare_chunk(message) or memoryview(self._type.FromString(message).chunk))
+
+    def finish(self) -> None:
+        for message in self._replies:
+            self.feed(message)
+        self._take(memoryview(self._first_chunk))
+        if self.missing:
+            raise InternalError(f"the server's reply ended {self.missing} bytes early")
+
+    def _take(self, chunk: memoryview) -> None:
+        if self.fill(chunk):
+            raise InternalError("the server sent more bytes than its tensors hold")

@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from typing import Any
 
 import grpc
-import numpy as np
 
 from tensord import _errors
-from tensord._dtypes import DTYPES, Array
+from tensord._dtypes import Array
+from tensord._transfer import Receiver, bare_chunk
 from tensord.v1 import tensor_service_pb2 as pb
 
 #: A run's response, and its outputs: None for each one that was stored.
@@ -149,42 +149,22 @@ def _releasing(names: list[str]) -> bytes:
 
 def _replies(messages: Iterator[bytes]) -> Iterator[Reply]:
     """Gives each run's reply once its last chunk has come."""
-    partial: collections.deque[tuple[Reply, list[memoryview]]] = collections.deque()
-    for message in map(pb.RunStreamResponse.FromString, messages):
-        partial.extend(map(_allocate, message.results))
-        chunk = memoryview(message.chunk)
+    partial: collections.deque[tuple[Reply, Receiver]] = collections.deque()
+    for serialized in messages:
+        if (chunk := bare_chunk(serialized)) is None:
+            message = pb.RunStreamResponse.FromString(serialized)
+            partial.extend(map(_allocate, message.results))
+            chunk = memoryview(message.chunk)
         while partial:
-            chunk = _fill(partial[0][1], chunk)
-            if partial[0][1]:
+            chunk = partial[0][1].fill(chunk)
+            if partial[0][1].missing:
                 break
             yield partial.popleft()[0]
         if chunk:
             raise ValueError("the server sent more bytes than its tensors hold")
 
 
-def _allocate(response: pb.RunResponse) -> tuple[Reply, list[memoryview]]:
-    arrays: list[Array | None] = []
-    unfilled: list[memoryview] = []
-    for tensor in response.outputs:
-        if tensor.ref:
-            arrays.append(None)
-            continue
-        array = np.empty(tuple(tensor.shape), DTYPES[tensor.dtype])
-        arrays.append(array)
-        if array.size:
-            target = array.reshape(-1).view(np.uint8).data
-            if tensor.chunked:
-                unfilled.append(target)
-            else:
-                target[:] = tensor.data
-    return (response, arrays), unfilled
-
-
-def _fill(unfilled: list[memoryview], chunk: memoryview) -> memoryview:
-    """Returns what is left of the chunk."""
-    while chunk and unfilled:
-        size = min(len(chunk), len(unfilled[0]))
-        unfilled[0][:size] = chunk[:size]
-        unfilled[:1] = [unfilled[0][size:]] if size < len(unfilled[0]) else []
-        chunk = chunk[size:]
-    return chunk
+def _allocate(response: pb.RunResponse) -> tuple[Reply, Receiver]:
+    receiver = Receiver()
+    arrays = [None if tensor.ref else receiver.array(tensor) for tensor in response.outputs]
+    return (response, arrays), receiver
