@@ -1,8 +1,7 @@
 // The public names of dtypes and codes, over those that the server uses.
 #include "tensord/tensor.h"
 
-#include <array>
-
+#include "absl/status/status.h"
 #include "client/cpp/check.h"
 #include "kernels/tensor/dtype.h"
 #include "kernels/tensor/shape.h"
@@ -31,25 +30,8 @@ Result<size_t> ByteSize(const TensorType& type) {
 }
 
 std::string_view CodeName(Code code) {
-  static constexpr std::array<std::string_view, 17> kNames = {"OK",
-                                                              "CANCELLED",
-                                                              "UNKNOWN",
-                                                              "INVALID_ARGUMENT",
-                                                              "DEADLINE_EXCEEDED",
-                                                              "NOT_FOUND",
-                                                              "ALREADY_EXISTS",
-                                                              "PERMISSION_DENIED",
-                                                              "RESOURCE_EXHAUSTED",
-                                                              "FAILED_PRECONDITION",
-                                                              "ABORTED",
-                                                              "OUT_OF_RANGE",
-                                                              "UNIMPLEMENTED",
-                                                              "INTERNAL",
-                                                              "UNAVAILABLE",
-                                                              "DATA_LOSS",
-                                                              "UNAUTHENTICATED"};
-  const auto number = static_cast<size_t>(code);
-  return number < kNames.size() ? kNames[number] : "UNKNOWN";
+  const std::string_view name = absl::StatusCodeToStringView(static_cast<absl::StatusCode>(code));
+  return name.empty() ? "UNKNOWN" : name;
 }
 
 }  // namespace tensord::client
