@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/arguments.h"
+#include "formats/decimal.h"
 #include "kernels/tensor/shape.h"
 
 namespace tensord::client::cli {
@@ -181,8 +182,7 @@ std::string Json(const Value& value) {
   if (const auto* number = std::get_if<uint64_t>(&value.data)) return absl::StrCat(*number);
   if (const auto* text = std::get_if<std::string>(&value.data)) return JsonString(*text);
   if (const auto* number = std::get_if<double>(&value.data)) {
-    if (std::isnan(*number)) return "\"NaN\"";
-    if (std::isinf(*number)) return *number > 0 ? "\"Infinity\"" : "\"-Infinity\"";
+    if (!std::isfinite(*number)) return JsonString(NonFiniteName(*number));
     std::array<char, 32> text;
     return {text.data(), std::to_chars(text.begin(), text.end(), *number).ptr};
   }
