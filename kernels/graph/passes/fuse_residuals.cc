@@ -3,21 +3,11 @@
 #include <optional>
 
 #include "kernels/graph/passes/passes.h"
+#include "kernels/graph/passes/single_op.h"
 #include "kernels/graph/primitives/channels_last.h"
-#include "kernels/graph/primitives/map.h"
 
 namespace tensord {
 namespace {
-
-// Whether the step is `op` of its inputs, in order, and nothing else.
-bool IsOnly(const Step& step, MapOp op) {
-  const Map* map = step.primitive.As<Map>();
-  if (map == nullptr || std::ssize(step.inputs) != Arity(op)) return false;
-  Map plain;
-  for (int i = 0; i < Arity(op); ++i) plain.Add(MapInstruction::Input(DType::kFloat32, i));
-  plain.Add(MapInstruction::Apply(op, DType::kFloat32, 0, Arity(op) - 1));
-  return map->code == plain.code;
-}
 
 // The number that x is everywhere, if that is known; else NaN.
 float NumberOf(const Dataflow& flow, const View& x) {
@@ -32,6 +22,8 @@ float NumberOf(const Dataflow& flow, const View& x) {
 // The convolution, followed by the Map step that reads all of its result as input `i`.
 std::optional<Step> Extended(const Dataflow& flow, const Step& convolution, const Step& map,
                              size_t i) {
+  const std::optional<MapOp> next = SingleOp(map);
+  if (!next || map.inputs[i].dtype != DType::kFloat32) return std::nullopt;
   PackedConvolution op = *convolution.primitive.As<PackedConvolution>();
   Step step = {.primitive = op,
                .inputs = convolution.inputs,
@@ -41,14 +33,14 @@ std::optional<Step> Extended(const Dataflow& flow, const Step& convolution, cons
                .overwritable = convolution.overwritable};
   View& out = step.outputs[0];
   if (op.relu) {
-    if (!IsOnly(map, MapOp::kMin)) return std::nullopt;
+    if (next != MapOp::kMin) return std::nullopt;
     const float ceiling = NumberOf(flow, map.inputs[1 - i]);
     if (std::isnan(ceiling)) return std::nullopt;
     op.ceiling = std::min(op.ceiling, ceiling);
-  } else if (IsOnly(map, MapOp::kRelu) ||
-             (IsOnly(map, MapOp::kMax) && NumberOf(flow, map.inputs[1 - i]) == 0)) {
+  } else if (next == MapOp::kRelu ||
+             (next == MapOp::kMax && NumberOf(flow, map.inputs[1 - i]) == 0)) {
     op.relu = true;
-  } else if (IsOnly(map, MapOp::kAdd) && !op.has_addend && map.inputs[1 - i].dense()) {
+  } else if (next == MapOp::kAdd && !op.has_addend && map.inputs[1 - i].dense()) {
     op.has_addend = true;
     if (!op.by_winograd()) step.overwritable = 1U << step.inputs.size();
     View& addend = step.inputs.emplace_back(map.inputs[1 - i]);
