@@ -75,10 +75,11 @@ void Gather(const Images& images, Run windows, Run channels, float* to, int64_t 
 }
 
 void Cap(float* data, int64_t stride, int64_t rows, int64_t columns, float ceiling) {
+  const Vector most = hn::Set(Floats(), ceiling);
   for (int64_t r = 0; r < rows; ++r) {
     float* row = data + r * stride;
     for (int64_t j = 0; j < columns; j += kLanes) {
-      StoreSome(AtMost(LoadSome(row + j, columns - j), ceiling), row + j, columns - j);
+      StoreSome(vmath::AtMost(most, LoadSome(row + j, columns - j)), row + j, columns - j);
     }
   }
 }

@@ -8,6 +8,7 @@
 
 #include "hwy/highway.h"
 #include "kernels/cpu/channels_last/loops.h"
+#include "kernels/cpu/vector_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensord::cpu::HWY_NAMESPACE {
@@ -27,16 +28,11 @@ HWY_INLINE void StoreSome(Vector v, float* to, int64_t count) {
   hn::StoreN(v, Floats(), to, count);
 }
 
-// NaN passes through.
-HWY_INLINE Vector AtMost(Vector v, float ceiling) {
-  const Vector most = hn::Set(Floats(), ceiling);
-  return hn::IfThenElse(hn::Gt(v, most), most, v);
-}
-
 // Takes sums that have their bias.
 HWY_INLINE void StoreResult(Vector v, const Results& out, int64_t at, int64_t count) {
   if (out.addend != nullptr) v = hn::Add(v, LoadSome(out.addend + at, count));
-  if (out.relu) v = AtMost(hn::IfThenZeroElse(hn::Lt(v, hn::Zero(Floats())), v), out.ceiling);
+  const Floats d;
+  if (out.relu) v = vmath::AtMost(hn::Set(d, out.ceiling), vmath::AtLeast(hn::Zero(d), v));
   StoreSome(v, out.data + at, count);
 }
 
