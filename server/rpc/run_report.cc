@@ -10,8 +10,7 @@ namespace {
 
 // Of a run that succeeded. A program without a batch axis takes one row at a time.
 int64_t Rows(const Program& program, const RunSpec& spec) {
-  const bool batched = program.max_batch() > 0 ||
-                       (program.config() != nullptr && program.config()->max_batch_size > 0);
+  const bool batched = program.max_batch() > 0;
   if (!batched || program.inputs().empty() || program.inputs()[0].has_default) return 1;
   const Shape& shape = spec.inputs[program.inputs()[0].input].shape;
   return shape.empty() ? 1 : shape[0];
