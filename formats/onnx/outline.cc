@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/wire_fields.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
@@ -41,12 +42,6 @@ class FileStream final : public io::CopyingInputStream {
   size_t position_ = 0;
 };
 
-void AppendVarint(uint64_t value, absl::Cord& to) {
-  std::array<uint8_t, 10> bytes;
-  const uint8_t* end = io::CodedOutputStream::WriteVarint64ToArray(value, bytes.data());
-  to.Append(std::string_view(reinterpret_cast<const char*>(bytes.data()), end - bytes.data()));
-}
-
 class Outliner {
  public:
   Outliner(const InputFile& file, Allowance& memory)
@@ -79,9 +74,7 @@ class Outliner {
         continue;
       }
       TD_ASSIGN_OR_RETURN(absl::Cord inner, Outline(*field->message_type(), copied, depth + 1));
-      AppendVarint(tag, out);
-      AppendVarint(inner.size(), out);
-      out.Append(std::move(inner));
+      AppendField(out, field->number(), std::move(inner));
     }
     TD_RETURN_IF_ERROR(Copy(copied, end, out));
     return out;

@@ -1,12 +1,13 @@
 #include "server/rpc/messages.h"
 
+#include "formats/wire_fields.h"
 #include "formats/wire_weight.h"
-#include "google/protobuf/io/coded_stream.h"
 
 namespace tensord {
 namespace {
 
 constexpr size_t kChunkBytes = size_t{1} << 20;
+constexpr int kChunkField = 2;
 
 }  // namespace
 
@@ -52,14 +53,12 @@ absl::Cord Serialize(const google::protobuf::Message& message) {
 }
 
 void WriteChunks(Call& call, const Tensor& tensor) {
-  using google::protobuf::io::CodedOutputStream;
   const std::string_view all(reinterpret_cast<const char*>(tensor.data()), tensor.bytes());
   for (size_t offset = 0; offset < all.size(); offset += kChunkBytes) {
     const std::string_view bytes = all.substr(offset, kChunkBytes);
-    std::array<uint8_t, 8> head = {(2 << 3) | 2};  // Field 2, with a length.
-    const uint8_t* end = CodedOutputStream::WriteVarint32ToArray(bytes.size(), &head[1]);
-    absl::Cord message(std::string_view(reinterpret_cast<char*>(head.data()), end - head.data()));
-    message.Append(absl::MakeCordFromExternal(bytes, [buffer = tensor.buffer] {}));
+    absl::Cord message;
+    AppendField(message, kChunkField,
+                absl::MakeCordFromExternal(bytes, [buffer = tensor.buffer] {}));
     call.Write(std::move(message));
   }
 }

@@ -1,7 +1,7 @@
 // ModelInfer and ModelStreamInfer.
 #include <deque>
 
-#include "server/rpc/kserve/fields.h"
+#include "formats/wire_fields.h"
 #include "server/rpc/kserve/inference.h"
 #include "server/rpc/kserve/methods.h"
 #include "server/schedule/line.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "formats/wire_fields.h"
 #include "formats/wire_weight.h"
-#include "server/rpc/kserve/fields.h"
 #include "server/rpc/kserve/parameters.h"
 #include "server/rpc/kserve/tensors.h"
 #include "server/rpc/run_report.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "formats/wire_fields.h"
 #include "server/rpc/kserve/classes.h"
-#include "server/rpc/kserve/fields.h"
 #include "server/rpc/kserve/parameters.h"
 #include "server/rpc/kserve/tensors.h"
 

@@ -1,4 +1,4 @@
-#include "server/rpc/kserve/fields.h"
+#include "formats/wire_fields.h"
 
 #include <array>
 
@@ -6,7 +6,7 @@
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/wire_format_lite.h"
 
-namespace tensord::kserve {
+namespace tensord {
 namespace {
 
 using google::protobuf::internal::WireFormatLite;
@@ -70,4 +70,4 @@ void AppendField(absl::Cord& message, int number, absl::Cord payload) {
   message.Append(std::move(payload));
 }
 
-}  // namespace tensord::kserve
+}  // namespace tensord
