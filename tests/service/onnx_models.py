@@ -1,7 +1,8 @@
-"""Small ONNX models for tests."""
+"""Small ONNX models for tests, and what ONNX Runtime makes of them."""
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 node = helper.make_node
@@ -32,3 +33,12 @@ def model(nodes, inputs, outputs, initializers=None, opset=21, functions=()):
         functions=functions,
         ir_version=10,
     )
+
+
+def onnx_runtime(source, inputs):
+    """Returns ONNX Runtime's results for the model as written, with no fusions of its own."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, inputs)

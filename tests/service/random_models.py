@@ -4,10 +4,9 @@ Each node is run alone by ONNX Runtime as it is added, which gives shapes and ex
 """
 
 import numpy as np
-import onnxruntime
 from onnx import TensorProto
 
-from onnx_models import graph, model, node
+from onnx_models import graph, model, node, onnx_runtime
 
 MOST_ELEMENTS = 40_000
 
@@ -23,14 +22,6 @@ def _need(condition):
 
 def _ints(*values):
     return np.array(values, np.int64)
-
-
-def _run(source, inputs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, inputs)
 
 
 class RandomModel:
@@ -100,7 +91,7 @@ class RandomModel:
         names = [x if isinstance(x, str) else self.constant(x) for x in operands]
         made = node(op, names, [f"v{len(self.values)}"], **attributes)
         inputs = {name: self.values[name] for name in (*names, *captured) if name}
-        (result,) = _run(model([made], inputs, made.output), inputs)
+        (result,) = onnx_runtime(model([made], inputs, made.output), inputs)
         _need(0 < result.size <= MOST_ELEMENTS and np.abs(result).max() < 1e3)
         self.nodes.append(made)
         return self.named(result)

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import onnx_models
@@ -64,14 +63,11 @@ def check(request, g):
 
     def compare(*outputs):
         model = onnx_models.model(g.nodes, g.inputs, outputs, g.constants, opset=17)
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        peer = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        wanted = onnx_models.onnx_runtime(model, g.inputs)
         program = client.load("spelling", model.SerializeToString())
         results = program(**g.inputs, device=device)
         results = [results] if len(outputs) == 1 else results
-        for result, expected in zip(results, peer.run(None, g.inputs), strict=True):
+        for result, expected in zip(results, wanted, strict=True):
             np.testing.assert_allclose(result, expected, rtol=2e-5, atol=2e-5, strict=True)
         steps = client.explain(program, **g.inputs, device=device).steps
         client.unload(program)

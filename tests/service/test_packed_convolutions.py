@@ -1,11 +1,10 @@
 """Convolutions of loaded programs: folded batch norms, packed weights, and channels last."""
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import tensord
-from onnx_models import model, node
+from onnx_models import model, node, onnx_runtime
 
 PACKED = "packed_convolution"
 
@@ -26,13 +25,6 @@ def statistics(rng, channels):
 def batch_norm(source, result, **attributes):
     inputs = [source, "scale", "shift", "mean", "variance"]
     return node("BatchNormalization", inputs, [result], **attributes)
-
-
-def onnx_runtime(source, inputs):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(source.SerializeToString(), options).run(None, inputs)
 
 
 def check(client, nodes, inputs, constants, outputs=("y",), tolerance=2e-5, **options):
