@@ -9,7 +9,7 @@ from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 import kserve
 from harness import wait_until
 from kserve import X, inputs, refused, same, wanted
-from model_folder import write
+from model_folder import times, write
 from onnx_models import model, node
 
 CONFIG = """
@@ -34,10 +34,7 @@ parameters { key: "no text" value { string_value: "\xff" } }
 
 
 def save(path, factor, shape=("n", "width")):
-    like = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
-    weights = {"factor": np.array(factor, np.float32)}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(model([node("Mul", ["x", "factor"], ["y"])], {"x": like}, {"y": like}, weights), path)
+    write(path, times(factor, shape))
 
 
 @pytest.fixture
