@@ -109,6 +109,11 @@ class Server:
             assert reply.status == 200
             return Metrics(reply.read().decode())
 
+    def memory_mib(self, field):
+        """Returns a size from /proc/PID/status, such as "VmHWM" or "RssAnon"."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
+
     def health(self, service=""):
         """Returns "SERVING" or "NOT_SERVING"."""
         request = bytes([0x0A, len(service)]) + service.encode()

@@ -1,8 +1,5 @@
 """A model that meets a new length in every run, as one that generates text does."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -33,23 +30,18 @@ def decoded(x, keys, weights):
     return x
 
 
-def resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) / 1024
-
-
 @pytest.mark.release_only
 def test_thousands_of_lengths_leave_memory_bounded(start_cpu_server, rng):
     server = start_cpu_server("--threads", 1)
     weights = rng.standard_normal((WIDTH, WIDTH), np.float32) / WIDTH
     x, keys = np.split(rng.standard_normal((4001, WIDTH), np.float32), [1])
     program = server.client.load("decoder", decoder(weights))
-    resident = [resident_mib(server)]
+    resident = [server.memory_mib("RssAnon")]
     for lengths in np.split(rng.permutation(len(keys)) + 1, 2):
         for length in lengths:
             y = program(x, keys[:length])
         np.testing.assert_allclose(y, decoded(x, keys[:length], weights), atol=1e-4)
-        resident.append(resident_mib(server))
+        resident.append(server.memory_mib("RssAnon"))
     # The first half fills the cache of bindings, so the second can only replace them.
     assert resident[1] - resident[0] < 96, resident
     assert resident[2] - resident[1] < 12, resident

@@ -1,7 +1,6 @@
 """Rewrites and fusions cost no more than a graph's size, and keep the names of its nodes."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,11 +13,6 @@ def floats(rng, *shape):
     return rng.standard_normal(shape, np.float32)
 
 
-def peak_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
-
-
 @pytest.mark.release_only
 def test_a_long_chain_after_a_convolution_binds_in_little_memory(start_cpu_server, rng):
     server, length = start_cpu_server("--threads", 1), 4000
@@ -27,10 +21,10 @@ def test_a_long_chain_after_a_convolution_binds_in_little_memory(start_cpu_serve
     x, w = floats(rng, 1, 3, 2, 2), floats(rng, 8, 3, 1, 1)
     source = model(nodes, ["x"], [f"m{length}"], {"w": w, "most": np.array(1, np.float32)})
     program = server.client.load("p", source)
-    before = peak_mib(server)
+    before = server.memory_mib("VmHWM")
     expected = np.einsum("bchw,fc->bfhw", x, w[:, :, 0, 0]).clip(0, 1)
     np.testing.assert_allclose(program(x), expected, atol=1e-5)
-    assert peak_mib(server) - before < 64
+    assert server.memory_mib("VmHWM") - before < 64
     assert [step.kernel for step in server.client.explain(program, x).steps].count("map") == 0
 
 
