@@ -121,6 +121,12 @@ def rng(request):
 
 
 @pytest.fixture
-def files(bin_dir, server, tmp_path):
+def ctl(bin_dir, server, tmp_path):
+    """Runs tensorctl in `tmp_path`, against `server`."""
+    return Ctl(bin_dir, server.address, tmp_path)
+
+
+@pytest.fixture
+def files(ctl, server, tmp_path):
     """Moves files between `tmp_path` and `server` with tensorctl."""
-    return Files(Ctl(bin_dir, server.address, tmp_path), server.client, tmp_path)
+    return Files(ctl, server.client, tmp_path)

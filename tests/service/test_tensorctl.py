@@ -34,9 +34,9 @@ LAYER = {
 
 
 @pytest.fixture
-def ctl(bin_dir, server, tmp_path):
+def ctl(ctl, tmp_path):
     np.save(tmp_path / "x.npy", X)
-    return Ctl(bin_dir, server.address, tmp_path)
+    return ctl
 
 
 def assert_same(found, expected):

@@ -88,12 +88,11 @@ def shell_on_terminal(command, folder, env):
 
 
 @pytest.mark.parametrize("shell", SHELLS)
-def test_tab_completes_from_the_server(bin_dir, server, tool, tmp_path, shell):
+def test_tab_completes_from_the_server(ctl, server, tool, tmp_path, shell):
     flags, setup = SHELLS[shell]
     command = [tool(shell), *flags.split()]
     for name in ["table", "tab\x1b[2J", "ns:long", "odd name; $(touch ran) *"]:
         server.client.put(name, np.zeros(1))
-    ctl = Ctl(bin_dir, server.address, tmp_path)
     node = {"op": "neg", "inputs": ["tok_ids"], "outputs": ["y"]}
     ctl("load", "layer", json.dumps({"inputs": [{"name": "tok_ids"}], "nodes": [node]}))
     (tmp_path / "input.npy").touch()

@@ -7,7 +7,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from command_line import Ctl
 from mock_server import mock_server, refuse
 from tensord.v1 import tensor_service_pb2 as pb
 
@@ -17,11 +16,6 @@ SHAPES += [(7, 2, 80), (2, 1, 2, 13), (0,), (3, 0), (1,) * 15 + (9,)]
 
 HOSTILE = "a\x1b]0;title\x07\x9b31m\r\n\x7f\u202eé"
 SPELT_OUT = r"a\x1b]0;title\x07\u009b31m\x0d\x0a\x7f\u202eé"
-
-
-@pytest.fixture
-def ctl(bin_dir, server, tmp_path):
-    return Ctl(bin_dir, server.address, tmp_path)
 
 
 @pytest.fixture
