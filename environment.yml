@@ -9,6 +9,9 @@ dependencies:
   - libabseil=20260526.0
   - spdlog=1.17.0
   - prometheus-cpp=1.3.0
+  - libopentelemetry-cpp=1.27.0
+  - openssl=3.6.5
+  - xxhash=0.8.3
   - libhwy=1.4.0
   # The default build brings OpenMP, and with it a second thread pool.
   - onednn=3.13.4=threadpool_*

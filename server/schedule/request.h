@@ -24,6 +24,8 @@ class Line;
 struct Caller {
   Scope scope;
   Cancellation cancellation;
+  // Callers with the same number share one fair part of the server. 0 is the server itself.
+  uint64_t client = 0;
 };
 
 // All text is borrowed from the message.
@@ -34,6 +36,7 @@ struct RunSpec {
   std::vector<std::string_view> release;
   // 0 for never; left out, as each name had it before.
   std::optional<uint32_t> idle_seconds;
+  bool durable = false;  // What is stored is on disk before the reply.
   std::string_view device;
   size_t message_bytes = 0;  // In memory until the run has read its inputs.
   bool is_put = false;       // The graph only passes its one input on, to be stored.

@@ -1,6 +1,7 @@
 #ifndef TENSORD_SERVER_STORE_SCOPE_H_
 #define TENSORD_SERVER_STORE_SCOPE_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,9 @@ struct Scope {
 
   std::string space;       // The caller's.
   std::string temp_space;  // For "tmp/" names; empty outside a stream.
+  // The most bytes that the tensors, programs and runs of `space` may hold; 0 for no limit.
+  uint64_t quota = 0;
+  bool may_store = true;  // If not, it changes no name but those under "tmp/".
 
   static bool IsTemporary(std::string_view name) { return name.starts_with("tmp/"); }
 
