@@ -18,6 +18,7 @@
 
 namespace tensord {
 
+class CallRecord;
 class Line;
 
 // Who asks, and for how long.
@@ -26,6 +27,7 @@ struct Caller {
   Cancellation cancellation;
   // Callers with the same number share one fair part of the server. 0 is the server itself.
   uint64_t client = 0;
+  CallRecord* record = nullptr;  // For the log and traces; null if there is no call.
 };
 
 // All text is borrowed from the message.
