@@ -58,23 +58,17 @@ def trace(
         )
 
 
-def resnet(repository: str, path: Path, fold: bool) -> None:
+def trace_classifier(model: Any, path: Path, fold: bool = True) -> None:
     """Without `fold`, the BatchNormalization nodes stay."""
     import torch
-    from transformers import AutoModelForImageClassification
 
-    model = AutoModelForImageClassification.from_pretrained(repository)
     inputs = {"pixel_values": (torch.zeros(1, 3, 224, 224), {0: "batch_size"})}
     trace(model, lambda x: model(x).logits, inputs, {"logits": {0: "batch_size"}}, path, fold)
 
 
-def cross_encoder(path: Path) -> None:
+def trace_encoder(model: Any, path: Path, output: str = "last_hidden_state") -> None:
     import torch
-    from transformers import AutoModelForSequenceClassification
 
-    model = AutoModelForSequenceClassification.from_pretrained(
-        "cross-encoder/ms-marco-MiniLM-L6-v2"
-    )
     axes = {0: "batch_size", 1: "sequence_length"}
     ids = torch.ones(2, 5, dtype=torch.int64)
     # With padding in the example, the trace cannot take a short cut that ignores the mask.
@@ -85,16 +79,27 @@ def cross_encoder(path: Path) -> None:
     }
 
     def call(*values: Any) -> Any:
-        return model(**dict(zip(inputs, values, strict=True))).logits
+        return model(**dict(zip(inputs, values, strict=True)))[output]
 
-    trace(model, call, inputs, {"logits": {0: "batch_size"}}, path)
+    trace(model, call, inputs, {output: {0: "batch_size"} if output == "logits" else axes}, path)
 
 
-def distilgpt2(path: Path) -> None:
+def decode(model: Any, ids: Any, mask: Any, positions: Any, *held: Any) -> Any:
+    """One step of a decoder, with each layer's keys and values given and returned."""
+    from transformers import DynamicCache
+
+    cache = DynamicCache(config=model.config)
+    for layer, keys, values in zip(cache.layers, held[::2], held[1::2], strict=True):
+        # Through `update`, each would be copied once more, joined to an empty tensor.
+        layer.lazy_initialization(keys, values)
+        layer.keys, layer.values = keys, values
+    result = model(ids, past_key_values=cache, attention_mask=mask, position_ids=positions)
+    return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+
+def trace_decoder(model: Any, path: Path) -> None:
     import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
 
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     config = model.config
     batch, length, past = 2, 3, 4
     axes = {0: "batch_size", 1: "sequence_length"}
@@ -111,17 +116,26 @@ def distilgpt2(path: Path) -> None:
             held = torch.zeros(batch, config.n_head, past, config.n_embd // config.n_head)
             inputs[f"past_key_values.{layer}.{part}"] = (held, {0: "batch_size", 2: "past_length"})
             outputs[f"present.{layer}.{part}"] = {0: "batch_size", 2: "total_length"}
+    trace(model, lambda *values: decode(model, *values), inputs, outputs, path)
 
-    def call(ids: Any, mask: Any, positions: Any, *held: Any) -> Any:
-        cache = DynamicCache(config=config)
-        for layer, keys, values in zip(cache.layers, held[::2], held[1::2], strict=True):
-            # Through `update`, the trace would copy each once more, joined to an empty tensor.
-            layer.lazy_initialization(keys, values)
-            layer.keys, layer.values = keys, values
-        result = model(ids, past_key_values=cache, attention_mask=mask, position_ids=positions)
-        return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
 
-    trace(model, call, inputs, outputs, path)
+def resnet(repository: str, path: Path, fold: bool) -> None:
+    from transformers import AutoModelForImageClassification
+
+    trace_classifier(AutoModelForImageClassification.from_pretrained(repository), path, fold)
+
+
+def cross_encoder(path: Path) -> None:
+    from transformers import AutoModelForSequenceClassification
+
+    repository = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    trace_encoder(AutoModelForSequenceClassification.from_pretrained(repository), path, "logits")
+
+
+def distilgpt2(path: Path) -> None:
+    from transformers import AutoModelForCausalLM
+
+    trace_decoder(AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2"), path)
 
 
 MODELS: dict[str, Callable[[Path], None]] = {

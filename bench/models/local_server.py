@@ -26,6 +26,7 @@ class LocalServer:
     pid: int
     client: tensord.Client
     stub: Any
+    log: list[str]  # The lines that it has written since it began to listen.
 
 
 def plain_environment() -> dict[str, str]:
@@ -34,9 +35,11 @@ def plain_environment() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def local_server(program: Path, threads: int, *flags: str) -> Iterator[LocalServer]:
+def local_server(
+    program: Path, threads: int, *flags: str, devices: str = "cpu"
+) -> Iterator[LocalServer]:
     """Returns as soon as the server listens."""
-    command = [str(program), "--devices", "cpu", "--threads", str(threads), *flags]
+    command = [str(program), "--devices", devices, "--threads", str(threads), *flags]
     command += ["--listen", "127.0.0.1:0", "--metrics-listen", "off"]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=plain_environment())
     assert process.stderr
@@ -47,10 +50,11 @@ def local_server(program: Path, threads: int, *flags: str) -> Iterator[LocalServ
             if not line:
                 sys.exit(f"{log}{program} did not start")
             log += line
-        threading.Thread(target=process.stderr.read, daemon=True).start()
+        later: list[str] = []
+        threading.Thread(target=later.extend, args=[process.stderr], daemon=True).start()
         channel = grpc.insecure_channel(listening[1], [("grpc.max_receive_message_length", -1)])
         with tensord.Client(channel, timeout=120) as client:
-            yield LocalServer(process.pid, client, Stub(channel))
+            yield LocalServer(process.pid, client, Stub(channel), later)
     finally:
         process.kill()
         process.wait()

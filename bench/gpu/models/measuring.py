@@ -1,0 +1,172 @@
+"""Runs, checks and times the cases of the benchmark of models and fused operators.
+
+Inputs and outputs stay on the GPU for both sides. A model's time is read on the host: from the
+job's submission to its end, beside PyTorch's call and synchronisation. An operator's is between
+events on the GPU, with PyTorch's calls queued beforehand so that Python is not counted.
+"""
+
+import os
+import re
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import architectures
+import operators
+import torch
+from case import DTYPES, Call, Case
+from local_server import LocalServer, local_server, run_request
+from samples import Array
+
+import tensord
+from tensord.v1 import tensor_service_pb2 as pb
+
+ROUNDS, CALLS = 3, 5
+# Of the largest magnitude in PyTorch's float32 result.
+TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+class Served:
+    """Puts cases on a server, each program and each array once."""
+
+    def __init__(self, server: LocalServer, device: str) -> None:
+        self.server, self.device = server, device
+        self._programs: dict[tuple[tensord.Graph | Path, str], tensord.Program] = {}
+        self._arrays: dict[int, tuple[Array, tensord.RemoteArray]] = {}
+
+    def request(self, case: Case) -> pb.RunRequest:
+        client, key = self.server.client, (case.source, case.precision)
+        if key not in self._programs:
+            self._programs[key] = client.load(
+                case.label,
+                case.source,
+                device=self.device,
+                precision=case.precision if case.is_model else "",
+            )
+        program, feed = self._programs[key], case.feed()
+        for x in feed.values():
+            if id(x) not in self._arrays:
+                self._arrays[id(x)] = x, client.put(f"in/{id(x)}", x, device=self.device)
+        request = run_request(program.name, {n: self._arrays[id(x)][1] for n, x in feed.items()})
+        request.store_as.extend(f"out/{i}" for i in range(len(program.outputs)))
+        return request
+
+    def run(self, request: pb.RunRequest, explain: str = "") -> pb.RunResponse:
+        request.explain = explain
+        reply: pb.RunResponse = self.server.stub.Run(request, timeout=120)
+        return reply
+
+    def steps(self, request: pb.RunRequest) -> list[pb.Explanation.Step]:
+        return [step for part in self.run(request, "run").explanation.parts for step in part.steps]
+
+    def job_time(self, request: pb.RunRequest) -> float:
+        timing = self.run(request).timing
+        return timing.queue_us + timing.compute_us + timing.transfer_us
+
+    def gpu_time(self, request: pb.RunRequest) -> float:
+        return sum(step.time_us for step in self.steps(request))
+
+    def await_idle(self) -> None:
+        """It compiles element-wise kernels in the background after their first run."""
+        stat, before = Path(f"/proc/{self.server.pid}/stat"), -100
+        while (ticks := sum(map(int, stat.read_text().split()[13:15]))) > before + 3:
+            before = ticks
+            time.sleep(0.2)
+
+
+def host_time(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) * 1e6
+
+
+def event_time(call: Call) -> float:
+    if not torch.cuda.is_initialized():
+        return host_time(call)
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(600_000)
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1000
+
+
+def interleaved(timers: Sequence[Callable[[], float]]) -> list[float]:
+    """Medians. The first call of each turn only warms the caches."""
+    times: list[list[float]] = [[] for _ in timers]
+    for _ in range(ROUNDS):
+        for timer, kept in zip(timers, times, strict=True):
+            kept += [timer() for _ in range(CALLS + 1)][1:]
+    return [statistics.median(kept) for kept in times]
+
+
+def peers_of(case: Case, precision: str, device: str) -> Sequence[Call]:
+    """Also sets PyTorch's precision, for as long as they are called."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    dtype = DTYPES[precision]
+    inputs = [torch.from_numpy(x).to(device) for x in case.feed().values()]
+    return case.peers(dtype, [x.to(dtype) if x.is_floating_point() else x for x in inputs])
+
+
+def measure(served: Served, case: Case, request: pb.RunRequest) -> tuple[bool, str]:
+    """Whether the result is right, and the figures as cells of a table."""
+    expected = peers_of(case, "float32", served.device)[0]()
+    peers = peers_of(case, case.precision, served.device)
+    if case.is_model:
+        timers = [partial(served.job_time, request), *(partial(host_time, p) for p in peers)]
+    else:
+        timers = [partial(served.gpu_time, request), *(partial(event_time, p) for p in peers)]
+    ours, *theirs = interleaved(timers)
+    whole = statistics.median(host_time(partial(served.run, request)) for _ in range(CALLS))
+    found = torch.from_numpy(served.server.client.get("out/0").copy()).to(served.device)
+    apart = float((found - expected).abs().max() / expected.abs().max())
+    right = found.shape == expected.shape and apart <= TOLERANCES[case.precision]
+    return right, (
+        f"{ours:.0f} | {min(theirs):.0f} | {min(theirs) / ours:.2f} | {whole:.0f} | "
+        f"{apart:.0e}{'' if right else ' WRONG'}"
+    )
+
+
+def profile(steps: Sequence[pb.Explanation.Step]) -> str:
+    counts = Counter(step.kernel for step in steps)
+    times = {kernel: sum(s.time_us for s in steps if s.kernel == kernel) for kernel in counts}
+    order = sorted(times, key=lambda kernel: -times[kernel])
+    return ", ".join(f"{counts[kernel]} {kernel} {times[kernel]:.0f}" for kernel in order)
+
+
+def report(program: Path, device: str, folder: Path, wanted: re.Pattern[str], steps: bool) -> bool:
+    """Prints a Markdown table, and returns whether every result was right."""
+    if device != "cpu" and not torch.cuda.is_available():
+        print("Skipped: this PyTorch finds no GPU.")
+        return True
+    torch.set_grad_enabled(False)
+    cases = [*architectures.cases(folder), *operators.cases()]
+    cases = [case for case in cases if wanted.search(case.label)]
+    all_right = True
+    with local_server(program, os.cpu_count() or 1, devices=device) as server:
+        served = Served(server, device)
+        requests = [served.request(case) for case in cases]
+        for request in requests:
+            served.run(request)
+        for case in cases:
+            peers_of(case, case.precision, device)
+        served.await_idle()
+        chip = "The CPU" if device == "cpu" else torch.cuda.get_device_name(device)
+        print(f"{chip}, PyTorch {torch.__version__}\n")
+        print("| what | size | precision | µs | PyTorch µs | speed-up | with gRPC, µs | error |")
+        print("|---|---|---|--:|--:|--:|--:|--:|")
+        for case, request in zip(cases, requests, strict=True):
+            right, cells = measure(served, case, request)
+            all_right &= right
+            more = f" {profile(served.steps(request))}" if steps else ""
+            print(f"| {case.name} | {case.size} | {case.precision} | {cells} |{more}", flush=True)
+        # Such as a library that was given up, which makes the figures those of another path.
+        warnings = [line for line in server.log if " warning " in line]
+        print("", *warnings, sep="\n")
+    return all_right
