@@ -16,11 +16,20 @@ from tensor_files import Files
 def pytest_addoption(parser):
     parser.addoption("--bin-dir", type=Path, default=ROOT / "build/bin", help="holds tensord")
     parser.addoption("--sanitized", action="store_true", help="those programs use a sanitizer")
+    parser.addoption("--real-gpu", action="store_true", help="use cuda:0, not emulated GPUs")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("release_only") and item.config.getoption("--sanitized"):
         pytest.skip("runs on the optimised build only")
+    if (marker := item.get_closest_marker("emulated_only")) and item.config.getoption("--real-gpu"):
+        pytest.skip(marker.args[0])
+
+
+@pytest.fixture(scope="session")
+def last_gpu(pytestconfig):
+    """For a test that any GPU will do for. Two are emulated, and only one real one is used."""
+    return "cuda:0" if pytestconfig.getoption("--real-gpu") else "cuda:1"
 
 
 @pytest.fixture(scope="session")
@@ -39,11 +48,25 @@ def tool():
     return find
 
 
+def _real_gpu_flags(flags, env):
+    """The flags with which the shipped server stands in for `tensord-emulated` under `env`."""
+    for name in env:
+        if name.startswith("EMULATED_") and name != "EMULATED_GPU_BYTES":
+            pytest.skip(f"{name} has no counterpart on a real GPU")
+    if "--devices" not in flags:
+        flags += ("--devices", "cuda:0")
+    if "--max-gpu-memory" not in flags:
+        flags += ("--max-gpu-memory", env.get("EMULATED_GPU_BYTES", "1GiB"))
+    return flags
+
+
 @contextlib.contextmanager
-def _server_factory(bin_dir):
+def _server_factory(bin_dir, config):
     with contextlib.ExitStack() as servers:
 
         def start(*flags, program="tensord", env=None, free_ports=True):
+            if program == "tensord-emulated" and config.getoption("--real-gpu"):
+                program, flags = "tensord", _real_gpu_flags(flags, env or {})
             flags = with_free_ports(flags) if free_ports else [str(flag) for flag in flags]
             return servers.enter_context(Server(bin_dir / program, flags, env))
 
@@ -51,20 +74,20 @@ def _server_factory(bin_dir):
 
 
 @pytest.fixture
-def start_server(bin_dir):
+def start_server(bin_dir, pytestconfig):
     """`start_server(*flags, program="tensord", env={...})` returns a Server on free ports.
 
     The test fails if that server dies, reports a sanitizer error or exits non-zero on SIGTERM. A
     test that expects it to end calls `wait()`, which returns the exit status.
     """
-    with _server_factory(bin_dir) as start:
+    with _server_factory(bin_dir, pytestconfig) as start:
         yield start
 
 
 @pytest.fixture(scope="module")
-def start_module_server(bin_dir):
+def start_module_server(bin_dir, pytestconfig):
     """As `start_server`, for a server that the tests of one file share."""
-    with _server_factory(bin_dir) as start:
+    with _server_factory(bin_dir, pytestconfig) as start:
         yield start
 
 

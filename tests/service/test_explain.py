@@ -87,11 +87,11 @@ def test_a_long_plan_is_cut_and_says_so(client):
     assert plan.message.ByteSize() < wire.MIB
 
 
-def test_steps_on_a_gpu(start_server):
+def test_steps_on_a_gpu(start_server, last_gpu):
     client = start_server("--threads", 2, program="tensord-emulated").client
     for run in (False, True):
-        plan = client.explain(CHAIN, x=X[:2], device="cuda:1", run=run)
-        assert [part.device for part in plan.parts] == ["cuda:1"]
+        plan = client.explain(CHAIN, x=X[:2], device=last_gpu, run=run)
+        assert [part.device for part in plan.parts] == [last_gpu]
 
 
 def test_bad_requests_are_refused_as_a_run_would_be(client, stub):

@@ -10,6 +10,8 @@ import wire
 from harness import PATIENCE, environment, wait_until, with_free_ports
 from wire import MIB
 
+pytestmark = pytest.mark.emulated_only("needs injected faults or two GPUs")
+
 #: Too large to be read in place, so that it is copied.
 DOOMED = np.ones(20_011, np.uint8)
 

@@ -12,6 +12,8 @@ from tensord import Node
 from wire import MIB
 
 GPUS = ("cuda:0", "cuda:1")
+needs_two = pytest.mark.emulated_only("needs two GPUs")
+EACH_GPU = ["cuda:0", pytest.param("cuda:1", marks=needs_two)]
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +42,14 @@ def lookup(stub, ids, **fields):
     return wire.run(stub, op="lookup_table", inputs=[{"ref": "w"}, ids], **fields)
 
 
+@needs_two
 def test_lists_the_gpus_as_emulated(client):
     devices = client.info().devices
     assert [device.name for device in devices] == ["cpu", *GPUS]
     assert all("emulated" in gpu.description and gpu.memory_bytes for gpu in devices[1:])
 
 
-@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("device", EACH_GPU)
 def test_a_named_device_runs_it(stub, device):
     x = np.arange(6, dtype=np.float32)
     reply = wire.run(stub, op="scale", inputs=[x], attrs={"scale": 0.5}, device=device)
@@ -54,6 +57,7 @@ def test_a_named_device_runs_it(stub, device):
     np.testing.assert_array_equal(wire.array(reply.outputs[0]), x / 2)
 
 
+@needs_two
 def test_a_gpu_that_is_not_there_is_refused(stub):
     with wire.refused("FAILED_PRECONDITION", "cuda:2", "cuda:0, cuda:1"):
         wire.run(stub, op="identity", inputs=[np.ones(1)], device="cuda:2")
@@ -63,7 +67,7 @@ def test_auto_keeps_small_host_work_on_the_cpu(stub):
     assert wire.run(stub, op="scale", inputs=[np.ones(8)]).device == "cpu"
 
 
-@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("device", EACH_GPU)
 def test_auto_goes_where_the_table_lives(client, stub, rng, device):
     w = rng.standard_normal((4096, 64), np.float32)
     assert client.put("w", w, device=device).device == device
@@ -73,13 +77,14 @@ def test_auto_goes_where_the_table_lives(client, stub, rng, device):
     np.testing.assert_array_equal(wire.array(reply.outputs[0]), w[ids])
 
 
+@needs_two
 def test_both_gpus_get_work_and_large_tensors(client, stub):
     ran = {wire.run(stub, op="scale", inputs=[np.ones(8)], device="cuda").device for _ in range(4)}
     assert ran == set(GPUS)
     assert {client.put(name, np.ones(2 * MIB, np.uint8)).device for name in "ab"} == set(GPUS)
 
 
-def test_operators_give_the_cpus_bits(client, rng):
+def test_operators_give_the_cpus_bits(client, rng, last_gpu):
     x = rng.standard_normal((33, 20)).astype(np.float16)
     ids = rng.integers(0, 33, 40)
     offsets = np.array([0, 0, 7, 40])
@@ -95,9 +100,9 @@ def test_operators_give_the_cpus_bits(client, rng):
         ("embedding_bag", [x, ids, offsets], {"mode": "max"}),
     ]:
         expected = client.run(op, *inputs, device="cpu", **parameters)
-        resident = client.put("x", inputs[0], device="cuda:1")
+        resident = client.put("x", inputs[0], device=last_gpu)
         for first in (inputs[0], resident):
-            actual = client.run(op, first, *inputs[1:], device="cuda:1", **parameters)
+            actual = client.run(op, first, *inputs[1:], device=last_gpu, **parameters)
             np.testing.assert_equal(actual, expected, err_msg=op)
 
 
@@ -127,11 +132,11 @@ def test_a_resident_tensor_moves_once_to_where_it_is_needed(start_server, rng, p
     assert copied(server, "cuda:0", "download") == w.nbytes
 
 
-def test_a_replica_does_not_outlast_its_version(client):
+def test_a_replica_does_not_outlast_its_version(client, last_gpu):
     for value in (1.0, 2.0):
         x = client.put("x", np.full(3, value), device="cpu")
         np.testing.assert_array_equal(
-            client.run("scale", x, scale=2, device="cuda:1"), [2 * value] * 3
+            client.run("scale", x, scale=2, device=last_gpu), [2 * value] * 3
         )
 
 
@@ -145,9 +150,9 @@ def test_results_stay_on_the_gpu_between_runs(server, client):
     np.testing.assert_array_equal(x.numpy(), np.full(1000, 5))
 
 
-def test_large_tensors_go_both_ways_in_chunks(client, rng):
+def test_large_tensors_go_both_ways_in_chunks(client, rng, last_gpu):
     x = rng.integers(0, 1000, 9 * MIB // 4 + 3, np.int32)
-    np.testing.assert_array_equal(client.put("x", x, device="cuda:1").numpy(), x)
+    np.testing.assert_array_equal(client.put("x", x, device=last_gpu).numpy(), x)
     np.testing.assert_array_equal(client.run("scale", x, bias=1, device="cuda:0"), x + 1)
 
 
@@ -163,12 +168,12 @@ def test_chunks_reach_the_gpu_while_the_rest_is_still_to_come(server, stub, rng)
         np.testing.assert_array_equal(wire.array(call.next_result().outputs[0]), x)
 
 
-def test_an_upload_that_breaks_off_stores_nothing(server, client, stub):
+def test_an_upload_that_breaks_off_stores_nothing(server, client, stub, last_gpu):
     x = np.ones(4 * MIB, np.uint8)
-    request = wire.request(op="identity", inputs=[wire.chunked(x)], device="cuda:1", store_as=["x"])
-    before = copied(server, "cuda:1", "upload")
+    request = wire.request(op="identity", inputs=[wire.chunked(x)], device=last_gpu, store_as=["x"])
+    before = copied(server, last_gpu, "upload")
     with wire.OpenCall(stub.RunStream, wire.runs(request), *wire.chunks(x[:MIB].tobytes())):
-        wait_until(lambda: copied(server, "cuda:1", "upload") > before, "bytes arrive")
+        wait_until(lambda: copied(server, last_gpu, "upload") > before, "bytes arrive")
     assert client.list() == []
 
 
@@ -200,14 +205,15 @@ def test_a_bad_index_reads_as_on_the_cpu(client, op, indices, resident):
     np.testing.assert_array_equal(client.run("lookup_table", w, [39], device="cuda:0"), w[:1])
 
 
-def test_concurrent_updates_across_devices_lose_nothing(client):
+def test_concurrent_updates_across_devices_lose_nothing(client, last_gpu):
     x = client.put("x", np.zeros(3000, np.int64), device="cuda:0")
-    devices = [*GPUS, "cpu", "cuda", "auto"] * 8
+    devices = ["cuda:0", last_gpu, "cpu", "cuda", "auto"] * 8
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda at: client.run("scale", x, bias=1, store_as="x", device=at), devices))
     np.testing.assert_array_equal(x.numpy(), np.full(3000, len(devices)))
 
 
+@needs_two
 def test_each_gpu_has_its_own_metrics(start_server):
     server = start_server("--max-gpu-memory", "64MiB", program="tensord-emulated")
     x = server.client.put("x", np.ones(MIB, np.uint8), device="cuda:1")

@@ -233,10 +233,10 @@ def test_a_shared_table_with_no_room_for_a_copy_stays_as_it_is(tight, table):
 
 
 @pytest.mark.parametrize("home", ["cpu", "cuda:0"])
-def test_replicas_on_other_devices_are_dropped(start_server, table, home):
+def test_replicas_on_other_devices_are_dropped(start_server, table, home, last_gpu):
     client = start(start_server, "cuda:0", 14).client
     client.put("w", table, device=home)
     for value in (1, 2):
         assert update(client, [3], value).device == home
-        for device in ("cpu", "cuda:0", "cuda:1"):
+        for device in ("cpu", "cuda:0", last_gpu):
             assert_array_equal(client.run("lookup_table", W, [3], device=device), rows_of(value, 1))

@@ -178,6 +178,7 @@ def test_a_warmup_runs_on_its_own_data(serve, tmp_path):
     assert reasons == {"zeros": "VALUE_OUT_OF_RANGE", "with_zero": "VALUE_OUT_OF_RANGE"}
 
 
+@pytest.mark.emulated_only("needs two GPUs")
 def test_models_and_mapped_tensors_on_the_emulated_gpus(start_server, tmp_path):
     groups = {
         "": "{ kind: KIND_GPU }, { kind: KIND_CPU }",

@@ -267,10 +267,10 @@ def test_a_load_that_is_abandoned_changes_nothing(client, stub):
     assert not client.programs()
 
 
-def test_a_program_runs_on_its_device_unless_the_run_names_another(start_server):
+def test_a_program_runs_on_its_device_unless_the_run_names_another(start_server, last_gpu):
     server = start_server("--threads", 2, program="tensord-emulated")
-    server.client.load("linear", LINEAR, device="cuda:1")
-    for device, expected in (("", "cuda:1"), ("cpu", "cpu")):
+    server.client.load("linear", LINEAR, device=last_gpu)
+    for device, expected in (("", last_gpu), ("cpu", "cpu")):
         reply = wire.run(server.stub, program="linear", inputs=[X, BIAS], device=device)
         assert reply.device == expected
         np.testing.assert_array_equal(wire.array(reply.outputs[0]), X @ W + BIAS)
