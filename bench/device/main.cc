@@ -19,15 +19,15 @@ namespace {
 constexpr std::string_view kUsage = R"(usage: tensord-gpu-device-check [FLAGS]
 
   --quick          small sizes: tries the code, and its figures mean nothing
-  --only PART      checks, transfers, overlap or latency; or nvrtc, cublaslt or cudnn, which run
-                   only if they are named
+  --only PART      cases, stress, transfers, overlap or latency; or nvrtc, cublaslt or cudnn, which
+                   run only if they are named
   --threads N      CPU threads for staging (default: all)
   --chunk-kib N    the size of a staging chunk
   --chunks N       how many there are
 )";
 
-constexpr std::string_view kParts[] = {"checks", "transfers", "overlap", "latency",
-                                       "nvrtc",  "cublaslt",  "cudnn"};
+constexpr std::string_view kParts[] = {"cases",   "stress", "transfers", "overlap",
+                                       "latency", "nvrtc",  "cublaslt",  "cudnn"};
 
 struct Flags {
   Setup setup;
@@ -61,35 +61,59 @@ bool Parse(absl::Span<char* const> words, Flags& flags) {
   return true;
 }
 
-absl::Status Check(const Setup& setup) {
+// Prints a row for each check as it ends.
+class Table {
+ public:
+  Table() { absl::PrintF("| check | result | seconds |\n|---|---|--:|\n"); }
+
+  void Add(const std::string& what, const absl::Status& status) {
+    const absl::Time now = absl::Now();
+    absl::PrintF("| %s | %s | %.1f |\n", what, status.ok() ? "ok" : "FAILED: " + status.ToString(),
+                 absl::ToDoubleSeconds(now - std::exchange(last_, now)));
+    if (!status.ok()) verdict_ = absl::InternalError("see the table");
+  }
+  const absl::Status& verdict() const { return verdict_; }
+
+ private:
+  absl::Time last_ = absl::Now();
+  absl::Status verdict_;
+};
+
+absl::StatusOr<std::vector<std::unique_ptr<Accelerator>>> OpenAll(const Setup& setup,
+                                                                  size_t max_memory = 0) {
   cuda::Options options = setup.options;
   options.ordinals.clear();
-  TD_ASSIGN_OR_RETURN(auto devices,
-                      cuda::OpenDevicesOn(cuda::SystemRuntime(), options, setup.tuning));
-  int failures = 0;
-  const auto report = [&](const std::string& what, const absl::Status& status) {
-    absl::PrintF("| %s | %s |\n", what, status.ok() ? "ok" : "FAILED: " + status.ToString());
-    failures += status.ok() ? 0 : 1;
-  };
-  absl::PrintF("| check | result |\n|---|---|\n");
+  options.max_memory = max_memory;
+  return cuda::OpenDevicesOn(cuda::SystemRuntime(), options, setup.tuning);
+}
+
+absl::Status CheckCases(const Setup& setup) {
+  TD_ASSIGN_OR_RETURN(const auto devices, OpenAll(setup));
+  Table table;
   for (const auto& device : devices) {
-    report(device->name() + ": the table of cases",
-           testing::CheckCaseTable(*device, setup.quick ? 41 : 1, !setup.quick));
+    table.Add(device->name() + ": the table of cases",
+              testing::CheckCaseTable(*device, setup.quick ? 41 : 1, !setup.quick));
   }
+  return table.verdict();
+}
+
+absl::Status CheckStress(const Setup& setup) {
+  TD_ASSIGN_OR_RETURN(auto devices, OpenAll(setup));
+  Table table;
   const std::string stress = "jobs, bad ids, cancellations and transfers at once";
-  report(stress + ", small",
-         testing::CheckUnderStress(devices, {4, setup.quick ? 10 : 2000, 4096, 1}));
-  if (!setup.quick)
-    report(stress + ", large", testing::CheckUnderStress(devices, {12, 300, 1 << 23, 2}));
+  table.Add(stress + ", small",
+            testing::CheckUnderStress(devices, {4, setup.quick ? 10 : 2000, 4096, 1}));
+  if (!setup.quick) {
+    table.Add(stress + ", large", testing::CheckUnderStress(devices, {12, 300, 1 << 23, 2}));
+  }
 
   // Under a limit, so that a GPU that others share is not taken from them.
   devices.clear();
-  options.max_memory = size_t{1} << (setup.quick ? 22 : 30);
-  TD_ASSIGN_OR_RETURN(devices, cuda::OpenDevicesOn(cuda::SystemRuntime(), options, setup.tuning));
+  TD_ASSIGN_OR_RETURN(devices, OpenAll(setup, size_t{1} << (setup.quick ? 22 : 30)));
   for (const auto& device : devices) {
-    report(device->name() + ": a full pool", testing::CheckFullPool(*device));
+    table.Add(device->name() + ": a full pool", testing::CheckFullPool(*device));
   }
-  return failures == 0 ? absl::OkStatus() : absl::InternalError("see the table");
+  return table.verdict();
 }
 
 int Main(Flags flags) {
@@ -119,7 +143,8 @@ int Main(Flags flags) {
     if (!status.ok()) absl::PrintF("\nFAILED: %s: %s\n", name, status.message());
     passed &= status.ok();
   };
-  run("checks", Check);
+  run("cases", CheckCases);
+  run("stress", CheckStress);
   run("transfers", MeasureTransfers);
   run("overlap", MeasureOverlap);
   run("latency", MeasureLatency);

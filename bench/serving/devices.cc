@@ -1,4 +1,4 @@
-// Lookups in resident tables on every device of a running server.
+// Lookups in resident tables, and large transfers, on every device of a running server.
 #include <atomic>
 #include <future>
 #include <random>
@@ -132,6 +132,86 @@ class Client {
   Tally& tally_;
 };
 
+// Both return gigabytes a second.
+double Put(Channel& channel, const std::string& name, const std::string& device,
+           std::string_view bytes) {
+  const double start = Now();
+  const std::unique_ptr<Stream> stream = channel.OpenStream("/tensord.v1.TensorService/PutTensor");
+  v1::PutTensorRequest message;
+  message.set_device(device);
+  message.set_idle_seconds(60);
+  message.mutable_tensor()->set_name(name);
+  message.mutable_tensor()->set_dtype("uint8");
+  message.mutable_tensor()->add_shape(std::ssize(bytes));
+  message.mutable_tensor()->set_chunked(true);
+  for (size_t offset = 0; offset < bytes.size(); offset += kChunk) {
+    message.set_chunk(absl::MakeCordFromExternal(bytes.substr(offset, kChunk), [] {}));
+    stream->Write(Wire(message));
+    message.Clear();
+  }
+  stream->WritesDone();
+  const absl::Cord reply = stream->Read().value_or(absl::Cord());
+  Expect(!stream->Read() && Parse<v1::PutTensorResponse>(reply).tensor().device() == device,
+         "a tensor on " + device);
+  return static_cast<double>(bytes.size()) / (Now() - start) / 1e9;
+}
+
+double Get(Channel& channel, const std::string& name, std::string_view expected) {
+  const double start = Now();
+  const std::unique_ptr<Stream> stream = channel.OpenStream("/tensord.v1.TensorService/GetTensor");
+  v1::GetTensorRequest request;
+  request.set_name(name);
+  stream->Write(Wire(request));
+  stream->WritesDone();
+  size_t offset = 0;
+  while (const std::optional<absl::Cord> wire = stream->Read()) {
+    const absl::Cord chunk = Parse<v1::GetTensorResponse>(*wire).chunk();
+    Expect(chunk == expected.substr(offset, chunk.size()), "the bytes that were put");
+    offset += chunk.size();
+  }
+  Expect(offset == expected.size(), "all the bytes that were put");
+  return static_cast<double>(offset) / (Now() - start) / 1e9;
+}
+
+// Calls `once` again and again on each of `clients` connections, and adds up their medians.
+double SumOfMedians(const std::string& server, int clients, double seconds,
+                    absl::FunctionRef<double(Channel&, int client)> once) {
+  const double end = Now() + seconds;
+  std::vector<std::future<double>> running(clients);
+  for (int client = 0; client < clients; ++client) {
+    running[client] = std::async(std::launch::async, [&, client] {
+      const std::unique_ptr<Channel> channel = Channel::Open(server);
+      std::vector<double> samples;
+      while (samples.empty() || Now() < end) samples.push_back(once(*channel, client));
+      return Median(samples);
+    });
+  }
+  double sum = 0;
+  for (std::future<double>& client : running) sum += client.get();
+  return sum;
+}
+
+// Each of 8 connections keeps 32 calls in flight, which the server may join.
+double LookupsPerSecond(const std::string& server, const std::string& device, int64_t count,
+                        int64_t bag, double seconds) {
+  return SumOfMedians(server, 8, 0, [&](Channel& channel, int client) {
+    std::mt19937_64 random(client);
+    std::vector<int64_t> ids(count);
+    for (int64_t& id : ids) id = static_cast<int64_t>(random() % kRows);
+    const std::vector<float> y = LookedUp(ids, bag);
+    int64_t calls = 0;
+    int64_t right = 0;
+    const double start = Now();
+    channel.Flood(kRun, Wire(Lookup(device, device, ids, bag)), 32, [&](const absl::Cord& reply) {
+      ++calls;
+      right += Parse<v1::RunResponse>(reply).outputs(0).data() == Bytes(y) ? 1 : 0;
+      return Now() < start + seconds;
+    });
+    Expect(right == calls, "the right rows for every call");
+    return static_cast<double>(calls) / (Now() - start);
+  });
+}
+
 }  // namespace
 
 void CheckUnderLoad(const std::string& server, int clients, double seconds) {
@@ -156,7 +236,7 @@ void CheckUnderLoad(const std::string& server, int clients, double seconds) {
       tally.cancelled.load());
 }
 
-void MeasureGpuLatency(const std::string& server, double seconds) {
+void MeasureGpuLatency(const std::string& server, const std::string& echo, double seconds) {
   const std::unique_ptr<Channel> channel = Channel::Open(server);
   const std::vector<std::string> devices = Devices(*channel);
   Expect(devices.size() > 1, "a server with a GPU");
@@ -168,8 +248,18 @@ void MeasureGpuLatency(const std::string& server, double seconds) {
     requests.push_back(Wire(Lookup(device, device, ids, 1)));
   }
   std::vector<std::vector<double>> samples(devices.size());
+  const std::unique_ptr<Channel> bare = echo.empty() ? nullptr : Channel::Open(echo);
+  std::vector<double> echoes;
   for (const double end = Now() + seconds; Now() < end;) {
-    for (size_t i = 0; i < devices.size(); ++i) {
+    // In bursts, since a call finds the server as the one before it left it.
+    constexpr int kBurst = 20;
+    for (int n = 0; bare != nullptr && n < kBurst; ++n) {
+      const double start = Now();
+      Expect(bare->Call("/echo.Echo/Unary", requests[0]) == requests[0], "an echo");
+      echoes.push_back((Now() - start) * 1e6);
+    }
+    for (size_t n = 0; n < kBurst * devices.size(); ++n) {
+      const size_t i = n / kBurst;
       const double start = Now();
       const absl::Cord reply = channel->Call(kRun, requests[i]);
       samples[i].push_back((Now() - start) * 1e6);
@@ -180,10 +270,48 @@ void MeasureGpuLatency(const std::string& server, double seconds) {
       "| `Run` of 4 ids in a resident table, %d calls each | median, µs | beside the CPU, µs |"
       "\n|---|---|---|\n",
       samples[0].size());
-  for (size_t i = 0; i < devices.size(); ++i) {
-    absl::PrintF("| %s | %.1f | %+.1f |\n", devices[i], Median(samples[i]),
-                 Median(samples[i]) - Median(samples[0]));
+  const auto row = [&](std::string_view name, double median) {
+    absl::PrintF("| %s | %.1f | %+.1f |\n", name, median, median - Median(samples[0]));
+  };
+  for (size_t i = 0; i < devices.size(); ++i) row(devices[i], Median(samples[i]));
+  if (bare != nullptr) row("a bare gRPC echo", Median(echoes));
+}
+
+void MeasureGpuThroughput(const std::string& server, double seconds) {
+  const std::unique_ptr<Channel> channel = Channel::Open(server);
+  std::vector<std::string> devices = Devices(*channel);
+  Expect(devices.size() > 1, "a server with a GPU");
+  devices.resize(2);
+  absl::PrintF("| what | cpu | %s |\n|---|--:|--:|\n", devices[1]);
+  const auto row = [&](const std::string& what, int decimals,
+                       absl::FunctionRef<double(const std::string&)> measure) {
+    const double on_cpu = measure(devices[0]);
+    absl::PrintF("| %s | %.*f | %.*f |\n", what, decimals, on_cpu, decimals, measure(devices[1]));
+    (void)std::fflush(stdout);
+  };
+  std::vector<uint32_t> words(size_t{16} << 20);
+  std::ranges::generate(words, std::minstd_rand(1));
+  for (const int clients : {1, 4}) {
+    const std::string of = absl::StrFormat("` of 64 MiB, %d at a time, GB/s", clients);
+    row("`PutTensor" + of, 2, [&](const std::string& device) {
+      return SumOfMedians(server, clients, seconds / 2, [&](Channel& own, int client) {
+        return Put(own, absl::StrCat(TableName(device), "/", client), device, Bytes(words));
+      });
+    });
+    row("`GetTensor" + of, 2, [&](const std::string& device) {
+      return SumOfMedians(server, clients, seconds / 2, [&](Channel& own, int client) {
+        return Get(own, absl::StrCat(TableName(device), "/", client), Bytes(words));
+      });
+    });
   }
+  for (const std::string& device : devices) PutTable(*channel, device);
+  row("lookups of 16 ids, 256 in flight, calls a second", 0, [&](const std::string& device) {
+    return LookupsPerSecond(server, device, 16, 1, seconds / 2);
+  });
+  row("sums of 32 bags of 128 ids, 256 in flight, calls a second", 0,
+      [&](const std::string& device) {
+        return LookupsPerSecond(server, device, 4096, 128, seconds / 2);
+      });
 }
 
 }  // namespace tensord::bench

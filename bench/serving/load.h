@@ -17,8 +17,10 @@ namespace tensord::bench {
 
 // Latency and throughput beside the echo, and the memory of the server whose process is `pid`.
 void MeasureServing(const std::string& server, const std::string& echo, int pid, double seconds);
-// A tiny run on resident tensors, on each GPU beside the CPU.
-void MeasureGpuLatency(const std::string& server, double seconds);
+// A tiny run on resident tensors, on each GPU beside the CPU, and beside `echo` unless that is "".
+void MeasureGpuLatency(const std::string& server, const std::string& echo, double seconds);
+// Large tensors to and from each device, and lookups from many clients.
+void MeasureGpuThroughput(const std::string& server, double seconds);
 // Many clients at once on every device, with bad ids and cancellations; each answer is checked.
 void CheckUnderLoad(const std::string& server, int clients, double seconds);
 // Updates of a resident table of that size, and lookups in it meanwhile.
