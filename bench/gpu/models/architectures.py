@@ -151,7 +151,7 @@ def cases(folder: Path) -> Iterator[Case]:
         feeds = {size: cache(partial(model.feed, *size)) for size in model.sizes}
         for precision in model.precisions:
             for size, feed in feeds.items():
-                shown = "×".join(map(str, size))
+                shown = "x".join(map(str, size))
                 yield Case(name, shown, precision, path, feed, partial(model.peers, name))
 
 

@@ -42,9 +42,9 @@ def both(
 
 
 def chains() -> Iterator[Case]:
-    full, row, size = (8192, 4096), (4096,), "8192×4096"
+    full, row, size = (8192, 4096), (4096,), "8192x4096"
     yield from both(
-        "gelu(x·a + b) + y",
+        "gelu(x * a + b) + y",
         size,
         {"x": full, "a": row, "b": row, "y": full},
         [
@@ -56,14 +56,14 @@ def chains() -> Iterator[Case]:
         lambda x, a, b, y: functional.gelu(x * a + b) + y,
     )
     yield from both(
-        "x·sigmoid(x)·y",
+        "x * sigmoid(x) * y",
         size,
         {"x": full, "y": full},
         [Node("sigmoid", "x", "t"), Node("mul", ["x", "t"], "u"), Node("mul", ["u", "y"], "out")],
         lambda x, y: x * torch.sigmoid(x) * y,
     )
     yield from both(
-        "relu(x - y)·a",
+        "relu(x - y) * a",
         size,
         {"x": full, "y": full, "a": row},
         [Node("sub", ["x", "y"], "t"), Node("relu", "t", "u"), Node("mul", ["u", "a"], "out")],
@@ -74,7 +74,7 @@ def chains() -> Iterator[Case]:
 def linear(m: int, k: int, n: int, activation: str) -> Iterator[Case]:
     return both(
         f"{activation}(x w + b)",
-        f"{m}×{k}×{n}",
+        f"{m}x{k}x{n}",
         {"x": (m, k), "w": (n, k), "b": (n,)},
         [Node("gemm", ["x", "w", "b"], "t", transB=1), Node(activation, "t", "out")],
         lambda x, w, b: getattr(functional, activation)(functional.linear(x, w, b)),
@@ -87,7 +87,7 @@ def attention(
     held = (batch, heads, keys, depth)
     return both(
         "causal attention" if causal else "attention",
-        f"{batch}×{heads}×{queries}×{keys}×{depth}",
+        f"{batch}x{heads}x{queries}x{keys}x{depth}",
         {"q": (batch, heads, queries, depth), "k": held, "v": held},
         [Node("attention", ["q", "k", "v"], "out", is_causal=int(causal))],
         lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=causal),
@@ -96,8 +96,8 @@ def attention(
 
 def convolution(batch: int, channels: int, side: int, filters: int, taps: int) -> Iterator[Case]:
     return both(
-        f"relu(conv {taps}×{taps} + b)",
-        f"{batch}×{channels}×{side}×{side} to {filters}",
+        f"relu(conv {taps}x{taps} + b)",
+        f"{batch}x{channels}x{side}x{side} to {filters}",
         {"x": (batch, channels, side, side), "w": (filters, channels, taps, taps), "b": (filters,)},
         [Node("conv", ["x", "w", "b"], "t", pads=[taps // 2] * 4), Node("relu", "t", "out")],
         lambda x, w, b: torch.relu(functional.conv2d(x, w, b, padding=taps // 2)),
