@@ -8,9 +8,10 @@ set_source_files_properties(grid.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitiz
 add_library(tensord_cuda_kernels_emulated
   ${TENSORD_CUDA_KERNEL_SOURCES} ${TENSORD_CUDA_LAUNCH_SOURCES})
 target_link_libraries(tensord_cuda_kernels_emulated PUBLIC tensord_emulation tensord_runtime)
-# Some 250 kernels: light optimisation builds them much sooner, and runs them fast enough.
+# Some 250 kernels: light optimisation builds them much sooner, and runs them fast enough. The
+# dialect comes first, since it changes the functions that kernels share with the CPU.
 set_source_files_properties(${TENSORD_CUDA_KERNEL_SOURCES} PROPERTIES
-  LANGUAGE CXX COMPILE_OPTIONS "-O1;-fno-strict-aliasing")
+  LANGUAGE CXX COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-include;kernels/cuda/kernels/dialect.cuh")
 
 # Every use of threadIdx reads thread-local storage, which would otherwise be a call.
 set(fiber_options -ftls-model=initial-exec)

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
+#include "kernels/tensor/element.h"
 #include "tests/emulation/intrinsics.h"
 #include "tests/emulation/thread.h"
 
@@ -23,6 +25,29 @@
 #define TENSORD_UNROLL
 #define TENSORD_NO_UNROLL
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,google-runtime-int)
+
+// A GPU's conversions to and from float16 give one NaN, whichever they were given.
+namespace tensord {
+
+template <typename To, typename From>
+To ConvertAsOnGpu(From x) {
+  if constexpr (std::is_same_v<From, Float16> && !std::is_same_v<To, From>) {
+    if ((x.bits & 0x7fffU) > 0x7c00U) return ConvertAsOnGpu<To>(BitCast<float>(0x7fffffffU));
+  }
+  const To y = ConvertElement<To>(x);
+  if constexpr (std::is_same_v<To, Float16> && !std::is_same_v<To, From>) {
+    if ((y.bits & 0x7fffU) > 0x7c00U) return {0x7fff};
+  }
+  return y;
+}
+
+}  // namespace tensord
+
+// That holds too in the functions that kernels share with the CPU, if their headers come after this
+// one. The tag keeps the linker from taking the two versions of such a function for one.
+#define ConvertElement ConvertAsOnGpu  // NOLINT(readability-identifier-naming)
+#undef TENSORD_HOST_DEVICE
+#define TENSORD_HOST_DEVICE __attribute__((abi_tag("gpu"))) inline
 
 namespace tensord::cuda {
 
@@ -59,6 +84,8 @@ template <typename T>
 const T* Computed(const T* address) {
   return address;
 }
+
+inline void AwaitEarlierKernels() {}
 
 template <typename T>
 T& Shared() {

@@ -213,6 +213,28 @@ def test_sorts_are_stable_for_every_dtype(run, rng, dtype, descending):
     assert_same(indices, order[:, :7])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "nans"),
+    [
+        ("float16", np.array([0x7E00, 0xFE00, 0x7F55], np.uint16)),
+        ("bfloat16", np.array([0x7FC0, 0xFFC0, 0x7FD5], np.uint16)),
+        ("float32", np.array([0x7FC00000, 0xFFC00000, 0x7FD55555], np.uint32)),
+    ],
+)
+def test_a_quiet_nan_that_is_only_moved_keeps_its_bits(run, dtype, nans):
+    x = nans.view(DTYPES[dtype])
+    beside_ones = np.stack([np.ones_like(x), x], 1)
+    results = {
+        "sort": run("sort", x),
+        "top_k": run("top_k", beside_ones, k=1)[0],
+        "cast": run("cast", run("cast", x, to="float32"), to=dtype),
+        "wide cast": run("cast", run("cast", x, to="float64"), to=dtype),
+        "where": run("where", np.ones(3, bool), x, np.ones_like(x)),
+    }
+    for name, y in results.items():
+        assert y.tobytes() == nans.tobytes(), name
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_long_rows_are_sorted_whatever_their_pattern(client, rng, dtype):
     rising = np.arange(140_000)

@@ -76,7 +76,7 @@ std::string Expression(const MapInstruction& instruction, size_t number) {
     case Kind::kImmediate:
       return absl::Substitute("FromLowBytes<$0>(immediates[$1])", type, number);
     case Kind::kPosition: return "position";
-    case Kind::kConvert: return absl::Substitute("ConvertElement<$0>(v$1)", type, first);
+    case Kind::kConvert: return absl::Substitute("CastElement<$0>(v$1)", type, first);
     case Kind::kApply: break;
   }
   if (instruction.op == MapOp::kWhere) {

@@ -9,7 +9,7 @@ struct ConvertOp {
   using Out = To;
   static constexpr int kMinBlocks = 0;
 
-  static TENSORD_DEVICE To Apply(const MapParameters&, From x) { return ConvertElement<To>(x); }
+  static TENSORD_DEVICE To Apply(const MapParameters&, From x) { return CastElement<To>(x); }
 };
 
 // Pairs of types that do the same to the bits share an instance.

@@ -59,6 +59,16 @@ TENSORD_DEVICE const T* Computed(const T* address) {
   return address;
 }
 
+// From sm_90 on, a kernel may be launched to start before the one ahead of it in the stream ends.
+// This waits for that one's writes, and lets the next one start likewise. Otherwise it does
+// nothing.
+TENSORD_DEVICE void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // The block's one T in shared memory, uninitialised at first.
 template <typename T>
 TENSORD_DEVICE T& Shared() {
@@ -75,4 +85,29 @@ const void* Entry() {
 }  // namespace tensord::cuda
 
 #endif  // __CUDACC__
+
+namespace tensord::cuda {
+
+// ConvertElement for a value that is only on its way. A GPU turns every NaN that it converts to or
+// from float16 into the same one; this keeps the sign and the leading bits, as a CPU does.
+template <typename To, typename From>
+TENSORD_DEVICE To CastElement(From x) {
+  if constexpr (std::is_same_v<To, From> || !kIsFloat<To> || !kIsFloat<From>) {
+    return ConvertElement<To>(x);
+  } else if constexpr (std::is_same_v<From, Float16>) {
+    const auto wide = ConvertElement<float>(x);
+    const uint32_t nan = (x.bits & 0x8000U) << 16 | 0x7fc00000U | uint32_t{x.bits} << 13;
+    return ConvertElement<To>((x.bits & 0x7fffU) > 0x7c00U ? BitCast<float>(nan) : wide);
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    const auto bits = BitCast<uint32_t>(ConvertElement<float>(x));
+    const auto nan =
+        static_cast<uint16_t>((bits >> 16 & 0x8000U) | 0x7e00U | (bits >> 13 & 0x3ffU));
+    return {(bits & 0x7fffffffU) > 0x7f800000U ? nan : ConvertElement<Float16>(x).bits};
+  } else {
+    return ConvertElement<To>(x);
+  }
+}
+
+}  // namespace tensord::cuda
+
 #endif  // TENSORD_KERNELS_CUDA_KERNELS_DIALECT_H_

@@ -7,7 +7,9 @@
 namespace tensord::cuda {
 
 // The same in every thread, as long as `step` is not past the one whose faults the kernel reports.
+// Every thread of every kernel calls this or Skipped before it touches global memory or returns.
 TENSORD_DEVICE bool FaultBefore(int step, const FaultSlot& slot) {
+  AwaitEarlierKernels();
   return step > 0 && slot.key != nullptr && Load(slot.key) < FaultKey(step, false, 0);
 }
 

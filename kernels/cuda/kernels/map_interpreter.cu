@@ -56,6 +56,8 @@ TENSORD_DEVICE uint64_t ComputeAs(const Instruction& instruction, T x, T y) {
   if (instruction.kind == static_cast<uint8_t>(Kind::kApply)) {
     if (GivesBool(instruction.op)) return MapTest(instruction.op, x, y) ? 1 : 0;
     x = MapElement(instruction.op, x, y);
+  } else if (instruction.dtype == DType::kFloat16) {
+    return BitsOf(CastElement<Float16>(x));
   }
   return ConvertTo(instruction.dtype, x);
 }
@@ -73,7 +75,11 @@ TENSORD_DEVICE int64_t AsSigned(DType dtype, uint64_t bits) {
 
 // A conversion, or any op but kWhere.
 TENSORD_DEVICE uint64_t Compute(const Instruction& instruction, uint64_t x, uint64_t y) {
-  const DType dtype = instruction.operand_dtype;
+  DType dtype = instruction.operand_dtype;
+  if (dtype == DType::kFloat16 && instruction.kind == static_cast<uint8_t>(Kind::kConvert)) {
+    x = BitsOf(CastElement<float>(FromLowBytes<Float16>(x)));
+    dtype = DType::kFloat32;
+  }
   switch (dtype) {
     case DType::kFloat32:
     case DType::kFloat16:

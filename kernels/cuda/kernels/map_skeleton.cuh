@@ -11,6 +11,7 @@ namespace tensord::cuda {
 
 template <int kRank>
 TENSORD_DEVICE bool MapSkipped(const MapOperands<kRank>& p) {
+  AwaitEarlierKernels();
   return p.fault_key != nullptr && Load(p.fault_key) < p.own_key;
 }
 

@@ -42,7 +42,7 @@ template <typename W>
 __global__ void __launch_bounds__(kBlock) Clone(const __grid_constant__ CloneParameters p) {
   constexpr int kInFlight = Tile<W>::kInFlight;
   constexpr int64_t kTile = Tile<W>::kWords;
-  if (p.in == p.out || Skipped(p.guard)) return;
+  if (Skipped(p.guard) || p.in == p.out) return;
   for (int64_t first = blockIdx.x * kTile + threadIdx.x; first < p.words;
        first += gridDim.x * kTile) {
     W words[kInFlight];

@@ -129,6 +129,7 @@ __global__ void __launch_bounds__(kBlock, 2)
 __global__ void __launch_bounds__(kBlock, 2)
     Quantize(const __grid_constant__ QuantizeRowsParameters p) {
   if (Skipped(p.guard)) return;
+  constexpr uint64_t kHalfNans = 0x7e007e00;  // The format's, which are not a GPU's own.
   const auto lane = static_cast<int>(threadIdx.x % kWarp);
   const int64_t code_bytes = CodeBytes(p.bits, p.width);
   const auto lower = [](float a, float b) { return b < a || std::isnan(b) ? b : a; };
@@ -150,9 +151,10 @@ __global__ void __launch_bounds__(kBlock, 2)
       if (p.bits == 4) byte |= coding.Code(LoadReadOnly(x + 2 * i + 1)) << 4;
       Store(to + i, static_cast<uint8_t>(byte));
     }
+    uint64_t trailer = PackTrailer(p.bits, coding.scaling);
+    if (p.bits == 4 && std::isnan(coding.scaling.scale)) trailer = kHalfNans;
     if (lane < TrailerBytes(p.bits)) {
-      Store(to + code_bytes + lane,
-            static_cast<uint8_t>(PackTrailer(p.bits, coding.scaling) >> 8 * lane));
+      Store(to + code_bytes + lane, static_cast<uint8_t>(trailer >> 8 * lane));
     }
   }
 }
