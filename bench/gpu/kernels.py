@@ -19,6 +19,7 @@ def main() -> int:
         help=f"the folder of {LIBRARY}",
     )
     parser.add_argument("--quick", action="store_true", help="one size instead of three")
+    parser.add_argument("--filter", default="", help="a regular expression for the rows' names")
     args = parser.parse_args()
 
     if importlib.util.find_spec("torch") is None:
@@ -35,8 +36,8 @@ def main() -> int:
         return 1
     import kernels_timing
 
-    sizes = [256 << 20] if args.quick else [64 << 10, 32 << 20, 1 << 30]
-    return 0 if kernels_timing.report(library, sizes) else 1
+    sizes = [256 << 20] if args.quick else [64 << 10, 8 << 20, 256 << 20]
+    return 0 if kernels_timing.report(library, sizes, args.filter) else 1
 
 
 if __name__ == "__main__":

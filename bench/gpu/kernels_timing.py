@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import kernels_lines
+import kernels_moves
+import kernels_rows
 import torch
-from kernels_workloads import REDUCTIONS, Workload, workloads
+from kernels_workloads import Call, Workload
 from torch import Tensor
 
-ROUNDS = 7
-DTYPE_NUMBERS = {torch.float32: 0, torch.float16: 2, torch.bfloat16: 3, torch.int64: 7}
+ROUNDS = 5
+DTYPE_NUMBERS = {torch.float32: 0, torch.float16: 2, torch.int32: 6, torch.int64: 7, torch.bool: 12}
 
 
 class Operand(ctypes.Structure):
@@ -20,16 +24,16 @@ class Operand(ctypes.Structure):
         ("data", ctypes.c_void_p),
         ("dtype", ctypes.c_int64),
         ("rank", ctypes.c_int64),
-        ("shape", ctypes.c_int64 * 2),
-        ("strides", ctypes.c_int64 * 2),
+        ("shape", ctypes.c_int64 * 4),
+        ("strides", ctypes.c_int64 * 4),
     )
 
 
 class Request(ctypes.Structure):
     _fields_ = (
-        ("primitive", ctypes.c_int64),
-        ("scale", ctypes.c_double),
-        ("reduction", ctypes.c_int64),
+        ("primitive", ctypes.c_char_p),
+        ("options", ctypes.c_double * 4),
+        ("place", ctypes.c_int64),
         ("num_inputs", ctypes.c_int64),
         ("num_outputs", ctypes.c_int64),
         ("operands", ctypes.POINTER(Operand)),
@@ -49,27 +53,26 @@ def load(path: Path) -> ctypes.CDLL:
 
 
 class Step:
-    """A workload on tensord's kernels. Calling it launches them."""
+    """One primitive on tensord's kernels. Calling it launches them."""
 
-    def __init__(self, library: ctypes.CDLL, work: Workload, like: Sequence[Tensor]) -> None:
+    def __init__(self, library: ctypes.CDLL, call: Call, place: int, fault: Tensor) -> None:
         self.library = library
-        self.outputs = [torch.full(y.shape, torch.nan, dtype=y.dtype, device="cuda") for y in like]
         operands = [
             Operand(t.data_ptr(), DTYPE_NUMBERS[t.dtype], t.dim(), tuple(t.shape), t.stride())
-            for t in [*work.inputs, *self.outputs]
+            for t in [*call.inputs, *call.outputs]
         ]
         request = Request(
-            work.primitive,
-            work.scale,
-            REDUCTIONS.index(work.reduction),
-            len(work.inputs),
-            len(self.outputs),
+            call.primitive.encode(),
+            tuple(call.options),
+            place,
+            len(call.inputs),
+            len(call.outputs),
             (Operand * len(operands))(*operands),
         )
         self.handle = library.TensordBenchCreate(ctypes.byref(request))
         scratch_bytes = library.TensordBenchScratchBytes(self.handle)
         self.scratch = torch.empty(scratch_bytes, dtype=torch.uint8, device="cuda")
-        self.fault = torch.tensor([-1, 0], device="cuda")
+        self.fault = fault
         self.multiprocessors = torch.cuda.get_device_properties(0).multi_processor_count
         self.stream = torch.cuda.current_stream().cuda_stream
 
@@ -83,13 +86,9 @@ class Step:
             raise RuntimeError(error.decode())
 
 
-def is_right(step: Step, work: Workload, expected: Sequence[Tensor]) -> bool:
-    step()
-    if step.fault.tolist() != [-1, 0]:
-        return False
-    if work.reference is None:
-        return all(torch.equal(a, b) for a, b in zip(step.outputs, expected, strict=True))
-    y, exact = step.outputs[0], work.reference()
+def is_close(y: Tensor, exact: Tensor) -> bool:
+    if not y.is_floating_point():
+        return torch.equal(y, exact)
     tolerance = max(torch.finfo(y.dtype).eps, 1e-5) * exact.abs().max()
     return bool((y - exact).abs().max() <= tolerance)
 
@@ -117,21 +116,35 @@ def time_interleaved(contenders: Sequence[Callable[[], object]]) -> list[float]:
 
 def measure(library: ctypes.CDLL, work: Workload) -> tuple[bool, str]:
     """Whether the result is right, and the figures as cells of a table."""
-    expected = work.peers[0]()
-    step = Step(library, work, expected)
-    right = is_right(step, work, expected)
+    expected = (work.reference or work.peers[0])()
+    outputs = work.outputs or [
+        torch.full(y.shape, 77, dtype=y.dtype, device="cuda") for y in work.peers[0]()
+    ]
+    fault = torch.tensor([-1, 0], device="cuda")
+    calls = [*work.before, Call(work.primitive, work.inputs, outputs, work.options)]
+    steps = [Step(library, call, place, fault) for place, call in enumerate(calls)]
+
+    def run() -> None:
+        for step in steps:
+            step()
+
+    run()
+    same = is_close if work.reference else torch.equal
+    right = fault.tolist() == [-1, 0] and all(
+        same(y, exact.reshape(y.shape)) for y, exact in zip(outputs, expected, strict=True)
+    )
     del expected
-    moved = work.read_bytes + sum(y.nbytes for y in step.outputs)
+    moved = work.read_bytes + (0 if work.outputs else sum(y.nbytes for y in outputs))
     source = torch.randint(256, (moved // 32 * 16,), dtype=torch.uint8, device="cuda")
     target = torch.empty_like(source)
-    ours, copy, *peers = time_interleaved([step, lambda: target.copy_(source), *work.peers])
+    ours, copy, *peers = time_interleaved([run, lambda: target.copy_(source), *work.peers])
     return right, (
         f"{ours:.1f} | {moved / ours / 1000:.0f} | {copy / ours:.0%} | "
         f"{min(peers):.1f} | {min(peers) / ours:.2f} | {'right' if right else 'WRONG'}"
     )
 
 
-def report(path: Path, sizes: Sequence[int]) -> bool:
+def report(path: Path, sizes: Sequence[int], pattern: str) -> bool:
     """Prints a Markdown table, and returns whether every result was right."""
     library = load(path)
     torch.manual_seed(1)
@@ -141,13 +154,14 @@ def report(path: Path, sizes: Sequence[int]) -> bool:
     all_right = True
     for size in sizes:
         label = f"{size >> 20} MiB" if size >> 20 else f"{size >> 10} KiB"
-        for name, make in workloads(size):
-            for dtype in (torch.float32, torch.float16):
-                try:
-                    right, cells = measure(library, make(dtype, size))
-                except torch.cuda.OutOfMemoryError:
-                    right, cells = True, "| | | | | skipped: too little GPU memory"
-                all_right &= right
-                dtype_name = str(dtype).removeprefix("torch.")
-                print(f"| {name} | {dtype_name} | {label} | {cells} |", flush=True)
+        for group in (kernels_rows, kernels_moves, kernels_lines):
+            for name, make, dtypes in group.workloads(size):
+                for dtype in dtypes if re.search(pattern, name) else ():
+                    try:
+                        right, cells = measure(library, make(dtype, size))
+                    except torch.cuda.OutOfMemoryError:
+                        right, cells = True, "| | | | | skipped: too little GPU memory"
+                    all_right &= right
+                    dtype_name = str(dtype).removeprefix("torch.")
+                    print(f"| {name} | {dtype_name} | {label} | {cells} |", flush=True)
     return all_right
