@@ -166,7 +166,7 @@ absl::Status Serve(const Options& options) {
   Metrics metrics(MetricLabels(registry, *cpu, gpus));
   std::unique_ptr<FolderServer> models;
   if (!options.model_dir.empty()) {
-    TD_ASSIGN_OR_RETURN(models, FolderServer::Open(options.model_dir, scheduler, programs));
+    TD_ASSIGN_OR_RETURN(models, FolderServer::Open(options.model_dir, "", scheduler, programs));
   }
   Service service{.scheduler = scheduler,
                   .programs = programs,

@@ -15,8 +15,11 @@ constexpr absl::Duration kGuardPeriod = absl::Milliseconds(100);
 
 class ThreadedFolder final : public FolderServer {
  public:
-  ThreadedFolder(const std::string& path, Scheduler& scheduler, Programs& programs)
-      : workers_(scheduler.parts().workers), catalog_(path, scheduler, programs, caller_) {}
+  ThreadedFolder(const std::string& path, std::string_view space, Scheduler& scheduler,
+                 Programs& programs)
+      : workers_(scheduler.parts().workers),
+        caller_{.scope = {.space = std::string(space)}, .cancellation = Cancellation()},
+        catalog_(path, scheduler, programs, caller_) {}
 
   ~ThreadedFolder() override {
     Stop();
@@ -129,9 +132,10 @@ class ThreadedFolder final : public FolderServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FolderServer>> FolderServer::Open(const std::string& path,
+                                                                 std::string_view space,
                                                                  Scheduler& scheduler,
                                                                  Programs& programs) {
-  auto folder = std::make_unique<ThreadedFolder>(path, scheduler, programs);
+  auto folder = std::make_unique<ThreadedFolder>(path, space, scheduler, programs);
   TD_RETURN_IF_ERROR(folder->Announce());
   return folder;
 }

@@ -16,7 +16,9 @@ namespace tensord {
 class FolderServer : public ModelFolder {
  public:
   // Claims the names of the models, and loads nothing yet. Fails if the folder cannot be read.
+  // All that it loads is named in `space`.
   static absl::StatusOr<std::unique_ptr<FolderServer>> Open(const std::string& path,
+                                                            std::string_view space,
                                                             Scheduler& scheduler,
                                                             Programs& programs);
 

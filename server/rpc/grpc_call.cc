@@ -33,7 +33,8 @@ std::shared_ptr<const Caller> GrpcCall::CallerUntil(absl::Time deadline) {
   // NOLINTNEXTLINE(modernize-make-shared): it cannot build an aggregate that does not move.
   std::shared_ptr<Caller> caller(
       new Caller{.scope = caller_.scope,
-                 .cancellation = Cancellation(std::min(deadline, Deadline(context_)))});
+                 .cancellation = Cancellation(std::min(deadline, Deadline(context_))),
+                 .client = caller_.client});
   const absl::MutexLock lock(hurried_mutex_);
   std::erase_if(hurried_, [](const std::weak_ptr<Caller>& other) { return other.expired(); });
   hurried_.push_back(caller);

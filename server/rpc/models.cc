@@ -31,6 +31,7 @@ Task<absl::Status> HandleReloadModels(Service& service, Call& call) {
   v1::ReloadModelsRequest request;
   TD_CO_RETURN_IF_ERROR((co_await ReceiveFirst(service, call, request)).status());
   if (service.models == nullptr) co_return NoModelFolder();
+  TD_CO_RETURN_IF_ERROR(call.caller().scope.CheckAdmin());
   TD_CO_RETURN_IF_ERROR(co_await service.models->Reload(request.name()));
   v1::ReloadModelsResponse response;
   for (const ModelStatus& model : service.models->List()) {

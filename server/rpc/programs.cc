@@ -59,6 +59,7 @@ class Load {
   absl::Status CheckSettings() {
     TD_ASSIGN_OR_RETURN(settings_, ReadSettings(service_.scheduler, first_.name(), first_.device(),
                                                 first_.max_batch(), first_.precision()));
+    TD_RETURN_IF_ERROR(service_.programs.CheckRight(call_.caller().scope, first_.name()));
     settings_.is_onnx = !first_.has_graph();
     if (first_.durable()) return NotDurable();
     if (first_.has_graph() && !first_.weights().empty()) {

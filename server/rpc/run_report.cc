@@ -24,7 +24,7 @@ void AddToStatistics(const RunReport& report) {
   if (outcome.first_of_batch) {
     run.executed_rows = outcome.joined_runs == 0 ? run.rows : outcome.joined_rows;
   }
-  report.program->statistics().Add(run);
+  report.program->statistics(report.space).Add(run);
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct RunReport {
   const RunOutcome& outcome;
   const Program* program = nullptr;  // If it got as far as finding one.
   absl::Time start;                  // With `program`.
+  std::string_view space;            // The caller's.
 };
 
 // Adds it to the metrics, the log and the program's statistics.

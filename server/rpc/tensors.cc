@@ -201,8 +201,10 @@ Task<absl::Status> HandleDeleteTensors(Service& service, Call& call) {
   }
   std::vector<Store::Listing> matches;
   if (!request.prefix().empty()) {
+    TD_CO_RETURN_IF_ERROR(scope.CheckMayStore(request.prefix()));
     co_await MoveTo(service.workers());
     matches = service.store().List(scope, request.prefix(), "", SIZE_MAX);
+    std::erase_if(matches, [](const Store::Listing& match) { return match.shared; });
   }
   for (Store::Listing& match : matches) {
     match.resident = nullptr;  // Or the updates that this waits for would have to copy it.

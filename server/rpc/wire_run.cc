@@ -145,7 +145,8 @@ void WireRun::Conclude(const absl::Status& status) {
                     .spec = spec_,
                     .outcome = outcome_,
                     .program = program_ ? &program_->program() : nullptr,
-                    .start = start_});
+                    .start = start_,
+                    .space = caller_.scope.space});
   if (!status.ok()) response_.Clear();
   if (!request_.id().empty() && request_.id().size() <= kMaxIdBytes)
     response_.set_id(request_.id());

@@ -53,6 +53,7 @@ class Running {
   Task<absl::Status> Go() {
     TD_CO_ASSIGN_OR_RETURN(changed_, ChangedNames(spec_, caller_.scope));
     if (only_plans()) changed_.clear();
+    if (!changed_.empty()) TD_CO_RETURN_IF_ERROR(parts_.store.CheckRights(caller_.scope, changed_));
     if (plan_.slow_to_bind()) co_await MoveTo(parts_.workers);
     TD_CO_RETURN_IF_ERROR(inputs_.Declare());
     if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(co_await inputs_.ReadRefs());

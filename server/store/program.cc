@@ -15,6 +15,14 @@ Program::Program(Parts parts)
 
 Program::~Program() = default;
 
+ProgramStatistics& Program::statistics(std::string_view space) const {
+  if (space.empty()) return *statistics_;
+  const absl::MutexLock lock(mutex_);
+  std::unique_ptr<ProgramStatistics>& statistics = statistics_by_space_[space];
+  if (statistics == nullptr) statistics = std::make_unique<ProgramStatistics>();
+  return *statistics;
+}
+
 absl::StatusOr<int> Program::FindInput(std::string_view name) const {
   if (const auto it = input_by_name_.find(name); it != input_by_name_.end()) return it->second;
   std::vector<std::string_view> names;

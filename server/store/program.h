@@ -66,7 +66,8 @@ class Program {
   bool is_onnx() const { return parts_.settings.is_onnx; }
   const ModelConfig* config() const { return parts_.settings.config.get(); }
   bool has_portable() const { return parts_.portable.has_value(); }
-  ProgramStatistics& statistics() const { return *statistics_; }
+  // Of the runs of that space's callers alone, since all may run a model of the folder.
+  ProgramStatistics& statistics(std::string_view space) const;
   size_t bytes() const { return parts_.bytes; }
   const ProgramSource& source() const { return *parts_.source; }
   // Those with a default come last.
@@ -87,9 +88,11 @@ class Program {
 
  private:
   const Parts parts_;
-  const std::unique_ptr<ProgramStatistics> statistics_;
+  const std::unique_ptr<ProgramStatistics> statistics_;  // Of the unnamed space.
   absl::flat_hash_map<std::string_view, int> input_by_name_;
   mutable absl::Mutex mutex_;
+  mutable absl::flat_hash_map<std::string, std::unique_ptr<ProgramStatistics>> statistics_by_space_
+      ABSL_GUARDED_BY(mutex_);
   // The one used last comes first.
   mutable std::vector<std::pair<PlanVariant, PlanPtr>> variants_ ABSL_GUARDED_BY(mutex_);
 };

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/time/clock.h"
 #include "server/store/program.h"
+#include "server/store/version.h"
 
 namespace tensord {
 namespace {
@@ -34,8 +34,27 @@ absl::Status NoSuchVersion(std::string_view name, int64_t number,
 
 }  // namespace
 
-// Counting on from the clock keeps versions from coming again after a restart.
-Programs::Programs() : last_version_(absl::ToUnixMicros(absl::Now())) {}
+Programs::Programs() : last_version_(0) {}
+
+const Programs::Named* Programs::FindIn(std::string_view space, std::string_view name) const {
+  const auto names = spaces_.find(space);
+  if (names == spaces_.end()) return nullptr;
+  const auto it = names->second.find(name);
+  return it == names->second.end() ? nullptr : &it->second;
+}
+
+absl::Status Programs::CheckRightLocked(const Scope& scope, std::string_view name) const {
+  TD_RETURN_IF_ERROR(scope.CheckMayStore(name));
+  if (const Named* own = FindIn(scope.space, name)) {
+    return own->of_folder ? OfFolder(name) : absl::OkStatus();
+  }
+  return FindIn(Scope::kShared, name) == nullptr ? absl::OkStatus() : Scope::IsShared(name);
+}
+
+absl::Status Programs::CheckRight(const Scope& scope, std::string_view name) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return CheckRightLocked(scope, name);
+}
 
 absl::StatusOr<ProgramPtr> Programs::Find(const Scope& scope, std::string_view name,
                                           int64_t model_version) const {
@@ -44,15 +63,15 @@ absl::StatusOr<ProgramPtr> Programs::Find(const Scope& scope, std::string_view n
   }
   {
     const absl::ReaderMutexLock lock(mutex_);
-    if (const auto space = spaces_.find(scope.space); space != spaces_.end()) {
-      if (const auto named = space->second.find(name); named != space->second.end()) {
-        const std::vector<Entry>& versions = named->second.versions;
-        if (versions.empty()) return named->second.why_none;
-        if (model_version == 0) return versions.back().program;
-        const auto it = std::ranges::find(versions, model_version, NumberOf);
-        if (it == versions.end()) return NoSuchVersion(name, model_version, versions);
-        return it->program;
-      }
+    const Named* named = FindIn(scope.space, name);
+    if (named == nullptr) named = FindIn(Scope::kShared, name);
+    if (named != nullptr) {
+      const std::vector<Entry>& versions = named->versions;
+      if (versions.empty()) return named->why_none;
+      if (model_version == 0) return versions.back().program;
+      const auto it = std::ranges::find(versions, model_version, NumberOf);
+      if (it == versions.end()) return NoSuchVersion(name, model_version, versions);
+      return it->program;
     }
   }
   return NotFound(scope, name);
@@ -67,6 +86,12 @@ std::vector<Programs::Entry> Programs::List(const Scope& scope) const {
         entries.insert(entries.end(), named.versions.begin(), named.versions.end());
       }
     }
+    if (const auto shared = spaces_.find(Scope::kShared); shared != spaces_.end()) {
+      for (const auto& [name, named] : shared->second) {
+        if (FindIn(scope.space, name) != nullptr) continue;
+        entries.insert(entries.end(), named.versions.begin(), named.versions.end());
+      }
+    }
   }
   std::ranges::sort(entries, {}, [](const Entry& entry) {
     return std::pair(std::string_view(entry.program->name()), NumberOf(entry));
@@ -77,20 +102,17 @@ std::vector<Programs::Entry> Programs::List(const Scope& scope) const {
 absl::StatusOr<uint64_t> Programs::Put(const Scope& scope, ProgramPtr program) {
   std::vector<Entry> replaced;  // Freed after the lock is released.
   const absl::MutexLock lock(mutex_);
+  TD_RETURN_IF_ERROR(CheckRightLocked(scope, program->name()));
   Named& named = spaces_[scope.space][program->name()];
-  if (named.of_folder) return OfFolder(program->name());
   replaced.swap(named.versions);
-  named.versions.push_back({std::move(program), ++last_version_});
+  named.versions.push_back({std::move(program), NextVersion(last_version_)});
   return last_version_;
 }
 
 absl::Status Programs::Remove(const Scope& scope, std::string_view name) {
   absl::ReleasableMutexLock lock(mutex_);
-  Space& space = spaces_[scope.space];
-  if (const auto it = space.find(name); it != space.end() && it->second.of_folder) {
-    return OfFolder(name);
-  }
-  const auto removed = space.extract(name);
+  TD_RETURN_IF_ERROR(CheckRightLocked(scope, name));
+  const auto removed = spaces_[scope.space].extract(name);
   lock.Release();
   return removed.empty() ? NotFound(scope, name) : absl::OkStatus();
 }
@@ -110,7 +132,7 @@ absl::Status Programs::PutModel(const Scope& scope, std::string_view name,
   for (ProgramPtr& program : versions) {
     const auto kept = std::ranges::find(replaced, program, &Entry::program);
     named.versions.push_back(
-        {std::move(program), kept == replaced.end() ? ++last_version_ : kept->version});
+        {std::move(program), kept == replaced.end() ? NextVersion(last_version_) : kept->version});
   }
   std::ranges::sort(named.versions, {}, NumberOf);
   return absl::OkStatus();

@@ -15,7 +15,8 @@ namespace tensord {
 class Program;
 
 // The loaded programs. A name is either a client's, with one program, or the model folder's, with
-// any number of versions; neither can change the other's. Thread-safe.
+// any number of versions; neither can change the other's. A scope sees its own names, and those of
+// Scope::kShared that it lacks. Thread-safe.
 class Programs {
  public:
   struct Entry {
@@ -30,6 +31,10 @@ class Programs {
                                                       int64_t model_version = 0) const;
   // Sorted by name, and then by model_version.
   std::vector<Entry> List(const Scope& scope) const;
+
+  // Whether the scope has the right to load or unload a program of this name. Put and Remove check
+  // the same; this refuses before the work is done.
+  absl::Status CheckRight(const Scope& scope, std::string_view name) const;
 
   // A client's. Takes the place of any other of its name at one instant, and returns its version.
   absl::StatusOr<uint64_t> Put(const Scope& scope, std::shared_ptr<const Program> program);
@@ -51,6 +56,10 @@ class Programs {
   };
   using Space = absl::flat_hash_map<std::string, Named>;
 
+  const Named* FindIn(std::string_view space, std::string_view name) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckRightLocked(const Scope& scope, std::string_view name) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Status NotFound(const Scope& scope, std::string_view name) const;
 
   mutable absl::Mutex mutex_;

@@ -4,8 +4,8 @@
 #include <chrono>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/time/clock.h"
 #include "kernels/tensor/error.h"
+#include "server/store/version.h"
 
 namespace tensord {
 namespace {
@@ -22,9 +22,7 @@ bool Store::Entry::Expired() const {
          SteadyMillis() - last_use.load() > int64_t{idle_seconds} * 1000;
 }
 
-// Versions start from the clock, so that one from before a restart matches nothing after it.
-Store::Store(size_t max_tensors)
-    : max_tensors_(max_tensors), last_version_(absl::ToUnixMicros(absl::Now())) {}
+Store::Store(size_t max_tensors) : max_tensors_(max_tensors), last_version_(0) {}
 
 Store::Entry* Store::Find(const Scope& scope, std::string_view name) {
   const auto space = spaces_.find(scope.SpaceOf(name));
@@ -33,18 +31,51 @@ Store::Entry* Store::Find(const Scope& scope, std::string_view name) {
   return it == space->second.end() ? nullptr : &it->second;
 }
 
-absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
+Store::Entry* Store::FindShared(std::string_view name) {
+  const auto space = spaces_.find(Scope::kShared);
+  if (space == spaces_.end()) return nullptr;
+  const auto it = space->second.find(name);
+  return it == space->second.end() ? nullptr : &it->second;
+}
+
+bool Store::IsLoading(std::string_view space, std::string_view name) const {
+  if (loading_.empty()) return false;
   const std::string_view file = name.substr(0, name.find('/'));
-  if (file != name && loading_.contains({scope.SpaceOf(name), std::string(file)})) {
+  return file != name && loading_.contains({std::string(space), std::string(file)});
+}
+
+// A name that the scope had before the folder did stays its own, so that no client can keep a
+// model from loading, and no model takes a client's data away.
+absl::Status Store::CheckRight(const Scope& scope, std::string_view name) {
+  if (Scope::IsTemporary(name)) return absl::OkStatus();
+  TD_RETURN_IF_ERROR(scope.CheckMayStore(name));
+  if (scope.space == Scope::kShared ||
+      (FindShared(name) == nullptr && !IsLoading(Scope::kShared, name))) {
+    return absl::OkStatus();
+  }
+  const Entry* own = Find(scope, name);
+  return own != nullptr && !own->Expired() ? absl::OkStatus() : Scope::IsShared(name);
+}
+
+absl::Status Store::CheckRights(const Scope& scope, absl::Span<const std::string_view> names) {
+  const absl::ReaderMutexLock lock(mutex_);
+  for (const std::string_view name : names) TD_RETURN_IF_ERROR(CheckRight(scope, name));
+  return absl::OkStatus();
+}
+
+absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
+  if (IsLoading(scope.SpaceOf(name), name) || IsLoading(Scope::kShared, name)) {
     return MakeError(
         absl::StatusCode::kUnavailable, "MODEL_LOADING", name,
-        absl::StrCat("the tensors of ", Quote(file), " are still loading, so there is no ",
-                     Quote(name), " yet; try again later"));
+        absl::StrCat("the tensors of ", Quote(name.substr(0, name.find('/'))),
+                     " are still loading, so there is no ", Quote(name), " yet; try again later"));
   }
   // Among very many names, only the neighbours in order are candidates.
   constexpr size_t kEachWay = 100;
   std::vector<std::string_view> near;
-  if (const auto space = spaces_.find(scope.SpaceOf(name)); space != spaces_.end()) {
+  for (const std::string_view visible : {std::string_view(scope.SpaceOf(name)), Scope::kShared}) {
+    const auto space = spaces_.find(visible);
+    if (space == spaces_.end()) continue;
     const Space& names = space->second;
     auto it = names.lower_bound(name);
     for (size_t i = 0; i < kEachWay && it != names.begin(); ++i) --it;
@@ -52,6 +83,8 @@ absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
       if (!it->second.Expired()) near.emplace_back(it->first);
     }
   }
+  std::ranges::sort(near);
+  near.erase(std::ranges::unique(near).begin(), near.end());
   return MakeError(absl::StatusCode::kNotFound, "TENSOR_NOT_FOUND", name,
                    absl::StrCat("there is no resident tensor ", Quote(name), Suggest(name, near)));
 }
@@ -71,7 +104,8 @@ std::optional<absl::Status> Store::ReadLocked(const Scope& scope, absl::Span<Loo
       for (Lookup& other : lookups) other.found = nullptr;
       return std::nullopt;
     }
-    if (entry == nullptr || entry->Expired()) return NotFound(scope, lookup.name);
+    if (entry == nullptr || entry->Expired()) entry = FindShared(lookup.name);
+    if (entry == nullptr) return NotFound(scope, lookup.name);
     const uint64_t version = entry->resident->version();
     if (lookup.version != 0 && lookup.version != version) {
       return MakeError(absl::StatusCode::kAborted, "VERSION_MISMATCH", lookup.name,
@@ -146,6 +180,8 @@ Store::Hold::~Hold() {
 
 absl::StatusOr<size_t> Store::Growth(const Scope& scope, absl::Span<const Write> writes,
                                      absl::Span<const std::string_view> releases) {
+  for (const Write& write : writes) TD_RETURN_IF_ERROR(CheckRight(scope, write.name));
+  for (const std::string_view name : releases) TD_RETURN_IF_ERROR(CheckRight(scope, name));
   size_t added = 0;
   for (const Write& write : writes) added += Find(scope, write.name) == nullptr;
   if (added == 0) return added;
@@ -181,7 +217,7 @@ absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
   for (Write& write : writes) {
     Entry& entry = spaces_[scope.SpaceOf(write.name)][std::string(write.name)];
     if (entry.resident != nullptr) Retire(entry, graveyard);
-    write.version = ++last_version_;
+    write.version = NextVersion(last_version_);
     entry.resident = std::make_shared<Resident>(write.tensor, write.version);
     entry.idle_seconds = write.idle_seconds.value_or(entry.Expired() ? 0 : entry.idle_seconds);
     entry.last_use = SteadyMillis();
@@ -196,14 +232,25 @@ std::vector<Store::Listing> Store::List(const Scope& scope, std::string_view pre
                                         std::string_view after, size_t limit) const {
   std::vector<Listing> listings;
   const absl::ReaderMutexLock lock(mutex_);
-  const auto space = spaces_.find(scope.space);
-  if (space == spaces_.end()) return listings;
-  const Space& names = space->second;
-  for (auto it = after < prefix ? names.lower_bound(prefix) : names.upper_bound(after);
-       it != names.end() && it->first.starts_with(prefix) && listings.size() < limit; ++it) {
-    const Entry& entry = it->second;
-    if (!entry.Expired()) listings.push_back({it->first, entry.resident, entry.idle_seconds});
+  for (const bool shared : {false, true}) {
+    const auto space = spaces_.find(shared ? Scope::kShared : std::string_view(scope.space));
+    if (space == spaces_.end()) continue;
+    const Space& names = space->second;
+    const size_t before = listings.size();
+    for (auto it = after < prefix ? names.lower_bound(prefix) : names.upper_bound(after);
+         it != names.end() && it->first.starts_with(prefix) && listings.size() - before < limit;
+         ++it) {
+      const Entry& entry = it->second;
+      if (entry.Expired()) continue;
+      listings.push_back({it->first, entry.resident, entry.idle_seconds, shared});
+    }
+    if (before == 0) continue;
+    // The merge is stable, so of two with one name the scope's own is kept.
+    std::ranges::inplace_merge(listings, listings.begin() + static_cast<ptrdiff_t>(before), {},
+                               &Listing::name);
+    listings.erase(std::ranges::unique(listings, {}, &Listing::name).begin(), listings.end());
   }
+  if (listings.size() > limit) listings.resize(limit);
   return listings;
 }
 

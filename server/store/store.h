@@ -40,6 +40,7 @@ class Store {
     std::string name;
     ResidentPtr resident;
     uint32_t idle_seconds = 0;
+    bool shared = false;  // Not the scope's own, but seen in Scope::kShared.
   };
   struct Totals {
     size_t tensors = 0;
@@ -77,6 +78,10 @@ class Store {
   Task<absl::Status> Read(const Scope& scope, absl::Span<Lookup> lookups, Workers& workers);
   // The same, but nullopt if it would have to wait.
   std::optional<absl::Status> TryRead(const Scope& scope, absl::Span<Lookup> lookups);
+
+  // Whether the scope has the right to store or release these names. Hold::Take and Commit check
+  // the same; this refuses before the work is done.
+  absl::Status CheckRights(const Scope& scope, absl::Span<const std::string_view> names);
 
   // Takes effect at one instant, or not at all. Returns how many of `releases` existed. It cannot
   // fail with a hold that was taken for the same names.
@@ -118,11 +123,17 @@ class Store {
   using Graveyard = std::vector<ResidentPtr>;
 
   Entry* Find(const Scope& scope, std::string_view name) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Find looks only among the scope's own names. This is for one that it lacks.
+  Entry* FindShared(std::string_view name) ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  bool IsLoading(std::string_view space, std::string_view name) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckRight(const Scope& scope, std::string_view name)
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Status NotFound(const Scope& scope, std::string_view name) const
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   std::optional<absl::Status> ReadLocked(const Scope& scope, absl::Span<Lookup> lookups)
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
-  // How many tensors a commit adds, if the limit allows that.
+  // How many tensors a commit adds, if the scope's rights and the limit allow that.
   absl::StatusOr<size_t> Growth(const Scope& scope, absl::Span<const Write> writes,
                                 absl::Span<const std::string_view> releases)
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);

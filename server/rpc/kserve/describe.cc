@@ -173,8 +173,9 @@ void WriteSum(ProgramStatistics::Sum sum, inference::StatisticDuration& message)
   message.set_ns(absl::ToInt64Nanoseconds(sum.time));
 }
 
-void WriteStatistics(const Program& program, inference::ModelStatistics& message) {
-  const ProgramStatistics::Totals totals = program.statistics().totals();
+void WriteStatistics(const Program& program, const Scope& scope,
+                     inference::ModelStatistics& message) {
+  const ProgramStatistics::Totals totals = program.statistics(scope.space).totals();
   message.set_name(program.name());
   message.set_version(absl::StrCat(program.model_version()));
   message.set_last_inference(absl::ToUnixMillis(totals.last_run));
@@ -203,7 +204,7 @@ absl::Status Statistics(Asker asker, const inference::ModelStatisticsRequest& re
     const Program& program = *entry.program;
     if (!request.name().empty() && program.name() != request.name()) continue;
     if (version != 0 && program.model_version() != version) continue;
-    WriteStatistics(program, *response.add_model_stats());
+    WriteStatistics(program, asker.scope, *response.add_model_stats());
   }
   return absl::OkStatus();
 }

@@ -48,7 +48,8 @@ Task<absl::StatusOr<absl::Cord>> Inference::Go(absl::Cord wire) {
                     .spec = spec_,
                     .outcome = outcome_,
                     .program = run_ ? &run_->program() : nullptr,
-                    .start = start_});
+                    .start = start_,
+                    .space = caller.scope.space});
   if (!status.ok()) co_return status;
   co_return std::move(reply_);
 }

@@ -95,7 +95,10 @@ Task<absl::Status> HandleRepositoryModelLoad(Service& service, Call& call) {
   TD_CO_RETURN_IF_ERROR(CheckLoad(request));
   const std::string& name = request.model_name();
   absl::Status reloaded = NoModelFolder();
-  if (service.models != nullptr) reloaded = co_await service.models->Reload(name);
+  if (service.models != nullptr) {
+    reloaded = call.caller().scope.CheckAdmin();
+    if (reloaded.ok()) reloaded = co_await service.models->Reload(name);
+  }
   const std::vector<ModelStatus> versions = InFolder(service, name);
   for (const ModelStatus& version : versions) {
     // Triton would not have tried an older version, which often no longer fits config.pbtxt.
@@ -118,6 +121,7 @@ Task<absl::Status> HandleRepositoryModelUnload(Service& service, Call& call) {
   const std::string& name = request.model_name();
   absl::Status status = service.programs.Remove(call.caller().scope, name);
   if (!status.ok() && !InFolder(service, name).empty()) {
+    TD_CO_RETURN_IF_ERROR(call.caller().scope.CheckAdmin());
     status = co_await service.models->Unload(name);
   }
   // Triton too takes the unloading of what is not loaded, and clients' clean-up relies on it.
