@@ -18,6 +18,10 @@ set(fiber_options -ftls-model=initial-exec)
 if(TENSORD_SANITIZE MATCHES address AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # Looking for uses after return would map and unmap a second stack for every emulated thread.
   list(APPEND fiber_options --param=asan-use-after-return=0)
+elseif(TENSORD_SANITIZE MATCHES thread AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # A kernel's fibers take turns on one thread, so TSan may see their accesses as that thread's. Only
+  # its record of the call stack cannot follow a switch, and this keeps them out of that record.
+  list(APPEND fiber_options --param=tsan-instrument-func-entry-exit=0)
 endif()
 target_compile_options(tensord_emulation PRIVATE ${fiber_options})
 target_compile_options(tensord_cuda_kernels_emulated PRIVATE ${fiber_options})

@@ -1,0 +1,168 @@
+// Shows TSan the order that the prebuilt gRPC promises, and no more: an operation's start comes
+// before its callback, and every callback of a call before its end. Nothing here orders two calls,
+// or a call's read with its write. exports.map lists what gRPC's own libraries see of this.
+#include "grpc/grpc.h"
+
+#include <sanitizer/tsan_interface.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "grpcpp/generic/callback_generic_service.h"
+#include "tests/stress/tsan/original.h"
+
+#define TENSORD_ORIGINAL(name) \
+  static const auto kOriginal = tensord::tsan::Original<decltype(name)>(#name)
+
+// Takes the place of the library's copy, so that the state of a generic call is instrumented.
+template class grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+namespace {
+
+// Only their addresses count. Calls acquire the first and release the second, so they stay
+// unordered.
+char server_started;
+char calls_ended;
+
+// With PLANT_RACE set, every callback counts itself without a lock, which TSan must report.
+const bool kPlantRace = std::getenv("PLANT_RACE") != nullptr;
+volatile int planted_race = 0;
+
+// Hands `value` to another thread through code that TSan cannot see.
+template <typename T>
+T* Send(T value) {
+  auto* sent = new T(std::move(value));
+  __tsan_release(sent);
+  return sent;
+}
+
+template <typename T>
+std::unique_ptr<T> Receive(void* sent) {
+  __tsan_acquire(sent);
+  return std::unique_ptr<T>(static_cast<T*>(sent));
+}
+
+struct Completion : grpc_completion_queue_functor {
+  grpc_completion_queue_functor* next;
+};
+
+void Complete(grpc_completion_queue_functor* sent, int ok) {
+  grpc_completion_queue_functor* next = Receive<Completion>(sent)->next;
+  if (kPlantRace) planted_race = planted_race + 1;
+  next->functor_run(next, ok);
+  __tsan_release(&calls_ended);
+}
+
+struct SliceOwner {
+  void (*destroy)(void*);
+  void* data;
+};
+
+// Passes OnCancel on, and orders its end before OnDone.
+class CancelRelay final : public grpc::internal::ServerReactor {
+ public:
+  CancelRelay(ServerReactor* reactor, void* done) : reactor_(reactor), done_(done) {}
+
+  void OnDone() override {}
+  void OnCancel() override {
+    reactor_->OnCancel();
+    __tsan_release(done_);
+    delete this;
+  }
+
+ private:
+  ServerReactor* reactor_;
+  void* done_;
+};
+
+}  // namespace
+
+// Every batch of this server completes through a functor. Those of a blocking client do not.
+grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
+                                      void* reserved) {
+  TENSORD_ORIGINAL(grpc_call_start_batch);
+  const auto of_client = [](const grpc_op& op) { return op.op == GRPC_OP_RECV_STATUS_ON_CLIENT; };
+  if (std::none_of(ops, ops + nops, of_client)) {
+    auto* next = static_cast<grpc_completion_queue_functor*>(tag);
+    tag = Send(Completion{{.functor_run = Complete, .inlineable = next->inlineable}, next});
+  }
+  return kOriginal(call, ops, nops, tag, reserved);
+}
+
+void grpc_call_run_in_event_engine(const grpc_call* call, absl::AnyInvocable<void()> cb) {
+  using Callback = absl::AnyInvocable<void()>;
+  static const auto kOriginal = tensord::tsan::Original<void(const grpc_call*, Callback)>(
+      "_Z29grpc_call_run_in_event_enginePK9grpc_callN" TENSORD_MANGLED_ABSL
+      "12AnyInvocableIFvvEEE");
+  kOriginal(call, [sent = Send(std::move(cb))] {
+    (*Receive<Callback>(sent))();
+    __tsan_release(&calls_ended);
+  });
+}
+
+grpc_slice grpc_slice_new_with_user_data(void* p, size_t len, void (*destroy)(void*),
+                                         void* user_data) {
+  TENSORD_ORIGINAL(grpc_slice_new_with_user_data);
+  const auto release = [](void* sent) {
+    const std::unique_ptr<SliceOwner> owner = Receive<SliceOwner>(sent);
+    owner->destroy(owner->data);
+    __tsan_release(&calls_ended);
+  };
+  return kOriginal(p, len, release, Send(SliceOwner{destroy, user_data}));
+}
+
+void grpc_server_start(grpc_server* server) {
+  TENSORD_ORIGINAL(grpc_server_start);
+  __tsan_release(&server_started);
+  kOriginal(server);
+}
+
+// The first thing that gRPC does for any call.
+void* grpc_call_arena_alloc(grpc_call* call, size_t size) {
+  TENSORD_ORIGINAL(grpc_call_arena_alloc);
+  __tsan_acquire(&server_started);
+  return kOriginal(call, size);
+}
+
+void grpc_call_unref(grpc_call* call) {
+  TENSORD_ORIGINAL(grpc_call_unref);
+  __tsan_release(&calls_ended);
+  kOriginal(call);
+}
+
+void grpc_server_destroy(grpc_server* server) {
+  TENSORD_ORIGINAL(grpc_server_destroy);
+  kOriginal(server);
+  __tsan_acquire(&calls_ended);
+}
+
+namespace grpc::internal {
+
+// The last to count down may be the library, whose atomic operations TSan does not see.
+void ServerCallbackCall::ScheduleOnDone(bool inline_ondone) {
+  static const auto kOriginal = tensord::tsan::Original<void(ServerCallbackCall*, bool)>(
+      "_ZN4grpc8internal18ServerCallbackCall14ScheduleOnDoneEb");
+  __tsan_acquire(&callbacks_outstanding_);
+  kOriginal(this, inline_ondone);
+}
+
+void ServerCallbackCall::CallOnCancel(ServerReactor* reactor) {
+  static const auto kOriginal = tensord::tsan::Original<void(ServerCallbackCall*, ServerReactor*)>(
+      "_ZN4grpc8internal18ServerCallbackCall12CallOnCancelEPNS0_13ServerReactorE");
+  __tsan_acquire(&on_cancel_conditions_remaining_);
+  kOriginal(this, new CancelRelay(reactor, &callbacks_outstanding_));
+}
+
+}  // namespace grpc::internal
+
+// These hide only the malloc, memcpy and the like that a library itself calls. No report is
+// suppressed for having a library on its stack, as every handler has.
+extern "C" const char* __tsan_default_suppressions() {  // NOLINT: TSan fixes the name.
+  return "called_from_lib:libgrpc.so\n"
+         "called_from_lib:libgrpc++.so\n"
+         "called_from_lib:libgpr.so\n"
+         "called_from_lib:libprotobuf.so\n"
+         "called_from_lib:libabsl_cord.so\n"
+         "called_from_lib:libabsl_cord_internal.so\n"
+         "called_from_lib:libabsl_status.so\n";
+}
