@@ -18,7 +18,15 @@ from harness import PATIENCE, wait_until
 from tensord import Graph, Node, Spec
 from tensord.v1 import Stub
 from tensord.v1 import tensor_service_pb2 as pb
-from trial import Finding, connect, cores, from_server, gauges_return, percentile
+from trial import (
+    Finding,
+    connect,
+    cores,
+    from_server,
+    gauges_return,
+    own_cancellation_as_failure,
+    percentile,
+)
 
 WIDTH = 1024
 X = np.random.default_rng(0).integers(-9, 9, (64, WIDTH)).astype(np.float32)
@@ -229,8 +237,9 @@ async def load_until_stopped(server, clients, pause):
         messages = [named(template) for _ in range(3)]
         replies, rest = [], "lost: OK"
         try:
-            async for reply in stub.RunStream(iter([wire.runs(*messages)]), timeout=PATIENCE):
-                replies.append(reply)
+            with own_cancellation_as_failure():
+                async for reply in stub.RunStream(iter([wire.runs(*messages)]), timeout=PATIENCE):
+                    replies.append(reply)
         except grpc.RpcError as failure:
             rest = failure.code().name if from_server(failure) else f"lost: {failure.code().name}"
         outcomes.update((message.id, rest) for message in messages)

@@ -14,7 +14,7 @@ import numpy as np
 from tritonclient.grpc import service_pb2_grpc
 
 from tensord.v1 import Stub
-from trial import connect, from_server
+from trial import connect, from_server, own_cancellation_as_failure
 
 #: An undisturbed call that takes longer counts as a hang.
 HANG_SECONDS = 120
@@ -94,11 +94,14 @@ class Client:
 
     async def call(self, method, request):
         """Returns the one reply to a message, or to a list of them."""
-        return self.received(await self._start(method, request))
+        call = self._start(method, request)
+        with own_cancellation_as_failure():
+            return self.received(await call)
 
     async def stream(self, method, request):
         """Returns all the replies."""
-        return [self.received(reply) async for reply in self._start(method, request)]
+        with own_cancellation_as_failure():
+            return [self.received(reply) async for reply in self._start(method, request)]
 
     def received(self, message):
         """Where a test of the checks damages replies."""

@@ -1,5 +1,7 @@
 """What the trials share: their settings, their findings, and readings of a server."""
 
+import asyncio
+import contextlib
 import dataclasses
 import math
 import os
@@ -56,6 +58,19 @@ def connect(address, credentials=None):
         options.append(("grpc.ssl_target_name_override", "localhost"))
         return grpc.aio.secure_channel(address, credentials, options)
     return grpc.aio.insecure_channel(address, options)
+
+
+@contextlib.contextmanager
+def own_cancellation_as_failure():
+    """grpc.aio cancels a call whose write has failed, and reports that as the task's cancelling."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if asyncio.current_task().cancelling():
+            raise
+        nothing = grpc.aio.Metadata()
+        code = grpc.StatusCode.CANCELLED
+        raise grpc.aio.AioRpcError(code, nothing, nothing, "a write failed") from None
 
 
 def from_server(failure):
