@@ -5,6 +5,7 @@ option(TENSORD_CUDA "Build the CUDA back end if nvcc is found" ON)
 set(TENSORD_CUDA_ARCHITECTURES "90" CACHE STRING
     "Compute capabilities to build for, such as 80;90, or all")
 set(TENSORD_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
+option(TENSORD_FUZZ "Build for libFuzzer, with clang" OFF)
 option(TENSORD_TESTS "Build the tests and benchmarks" ON)
 option(TENSORD_PRECOMPILE "Use precompiled headers" ON)
 
@@ -14,6 +15,9 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 
 include(cmake/toolchain.cmake)
 include(cmake/cuda.cmake)
+if(TENSORD_FUZZ)
+  include(cmake/fuzz.cmake)
+endif()
 
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
