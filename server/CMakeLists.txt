@@ -2,6 +2,7 @@ add_subdirectory(store)
 add_subdirectory(schedule)
 add_subdirectory(telemetry)
 add_subdirectory(models)
+add_subdirectory(access)
 add_subdirectory(rpc)
 
 add_library(tensord_options config_file.cc options.cc quantities.cc)

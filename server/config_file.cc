@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <fstream>
 #include <sstream>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "kernels/tensor/error.h"
 #include "toml++/toml.h"
@@ -27,6 +29,13 @@ std::optional<std::string> AsText(const toml::node& node) {
   return absl::StrJoin(items, ",");
 }
 
+bool LineHas(const std::string& path, size_t number, std::string_view word) {
+  std::ifstream file(path);
+  std::string line;
+  for (size_t i = 0; i < number && std::getline(file, line);) ++i;
+  return absl::StrContainsIgnoreCase(line, word);
+}
+
 }  // namespace
 
 absl::StatusOr<std::map<std::string, std::string>> ReadConfigFile(
@@ -42,8 +51,11 @@ absl::StatusOr<std::map<std::string, std::string>> ReadConfigFile(
   try {
     table = toml::parse_file(path);
   } catch (const toml::parse_error& error) {
-    return Invalid(at(error.source()), error.description(),
-                   " (the file must be TOML in UTF-8, with sizes, times and addresses in quotes)");
+    // The parser's description may quote the value.
+    const bool is_secret = LineHas(path, error.source().begin.line, "token");
+    return Invalid(
+        at(error.source()), is_secret ? "this line cannot be read" : error.description(),
+        " (the file must be TOML in UTF-8, with sizes, times, addresses and tokens in quotes)");
   }
   std::map<std::string, std::string> values;
   for (const auto& [key, node] : table) {
@@ -53,6 +65,10 @@ absl::StatusOr<std::map<std::string, std::string>> ReadConfigFile(
       return Invalid(at(key.source()), "there is no setting ", Quote(key.str()),
                      node.is_table() ? "; settings stand at the top, outside any [table]"
                                      : Suggest(name, keys));
+    }
+    // A list would be joined into one token, and a number may be spelt otherwise than it was.
+    if (name == "token" && !node.is_string()) {
+      return Invalid(at(key.source()), "token must be one string, in quotes");
     }
     const std::optional<std::string> text = AsText(node);
     if (!text) return Invalid(at(key.source()), name, " must be a string, a number or a list");

@@ -14,6 +14,7 @@
 #include "server/allocator.h"
 #include "server/models/folder_server.h"
 #include "server/options.h"
+#include "server/quantities.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/log.h"
 
@@ -85,11 +86,12 @@ std::vector<std::pair<std::string, size_t>> CountModels(const ModelFolder& folde
 // The main thread's life: periodic chores, then the drain.
 class Supervisor {
  public:
-  Supervisor(const Options& options, Scheduler& scheduler, RpcServer& server, FolderServer* models,
-             const std::atomic<bool>& gpu_lost)
+  Supervisor(const Options& options, Scheduler& scheduler, RpcServer& server, Access& access,
+             FolderServer* models, const std::atomic<bool>& gpu_lost)
       : options_(options),
         scheduler_(scheduler),
         server_(server),
+        access_(access),
         models_(models),
         gpu_lost_(gpu_lost) {}
 
@@ -122,7 +124,9 @@ class Supervisor {
       Log(LogLevel::kInfo,
           models_ != nullptr ? "reloading --model-dir" : "there is no --model-dir to reload");
       if (models_ != nullptr) models_->ReloadSoon();
+      access_.Reload();
     }
+    access_.Poll();
     const Scheduler::Parts& parts = scheduler_.parts();
     scheduler_.DropStopped();
     server_.InspectCalls(options_.stall_timeout);
@@ -139,12 +143,15 @@ class Supervisor {
   const Options& options_;
   Scheduler& scheduler_;
   RpcServer& server_;
+  Access& access_;
   FolderServer* const models_;  // Null without --model-dir.
   const std::atomic<bool>& gpu_lost_;
   absl::Time last_tidied_ = absl::Now();
 };
 
 absl::Status Serve(const Options& options) {
+  TD_ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
+                      Access::Open(options.access, options.listen));
   const std::unique_ptr<Workers> workers = cpu::StartWorkers(static_cast<int>(options.threads));
   // Buffers give their bytes back to it, so it outlives all that may hold one.
   Admission admission(options.max_memory, options.max_queue_wait, *workers);
@@ -166,7 +173,8 @@ absl::Status Serve(const Options& options) {
   Metrics metrics(MetricLabels(registry, *cpu, gpus));
   std::unique_ptr<FolderServer> models;
   if (!options.model_dir.empty()) {
-    TD_ASSIGN_OR_RETURN(models, FolderServer::Open(options.model_dir, "", scheduler, programs));
+    TD_ASSIGN_OR_RETURN(
+        models, FolderServer::Open(options.model_dir, access->folder_space(), scheduler, programs));
   }
   Service service{.scheduler = scheduler,
                   .programs = programs,
@@ -184,7 +192,7 @@ absl::Status Serve(const Options& options) {
   }
 
   TD_ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> server,
-                      RpcServer::Start(service, options.listen));
+                      RpcServer::Start(service, options.listen, *access, options.transport));
   const absl::Cleanup stop_metrics = [&] { metrics.StopServing(); };
   if (const std::string& address = options.metrics_listen; !address.empty()) {
     TD_ASSIGN_OR_RETURN(const int port, metrics.Serve(address, [&] {
@@ -210,7 +218,7 @@ absl::Status Serve(const Options& options) {
       PurgeAllocator();
     });
   }
-  Supervisor(options, scheduler, *server, models.get(), gpu_lost).Run();
+  Supervisor(options, scheduler, *server, *access, models.get(), gpu_lost).Run();
   return gpu_lost ? absl::InternalError("stopped, because a GPU was lost") : absl::OkStatus();
 }
 
@@ -218,6 +226,7 @@ absl::Status Serve(const Options& options) {
 }  // namespace tensord
 
 int main(int argc, char** argv) {
+  tensord::RaiseOpenFileLimit();
   const auto parsed = tensord::ParseOptions(argc, argv, tensord::cpu::AvailableThreads());
   const auto* options = std::get_if<tensord::Options>(&parsed);
   if (options == nullptr) return *std::get_if<int>(&parsed);

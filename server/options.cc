@@ -22,6 +22,7 @@ struct Reader {
   std::string type;
   std::string wanted;
   std::function<bool(const std::string&)> parse;
+  bool refuses_empty = false;  // Though its default is empty.
 };
 
 struct Flag {
@@ -37,6 +38,28 @@ Reader Address(std::string& to, bool may_be_off) {
             to = may_be_off && text == "off" ? "" : text;
             return text.find(':') != std::string::npos || (may_be_off && to.empty());
           }};
+}
+
+// An unset shell variable must not leave a server without its tokens or TLS.
+Reader Guarding(std::string& to, std::string type) {
+  return {std::move(type), "left out, or not empty",
+          [&to](const std::string& text) { return to = text, true; }, /*refuses_empty=*/true};
+}
+
+// A flag that needs no value on the command line.
+Reader Switch(bool& to) {
+  return {"", "true or false", [&to](const std::string& text) {
+            return absl::SimpleAtob(text.empty() ? "false" : text, &to);
+          }};
+}
+
+// For a flag whose "auto" stands for one text with tokens, and another without. It must come after
+// the flags of the tokens.
+Reader ByTokens(const Options& o, Reader reader, const char* with, const char* without) {
+  reader.parse = [=, &o, parse = reader.parse](const std::string& text) {
+    return parse(text != "auto" ? text : o.access.has_tokens() ? with : without);
+  };
+  return reader;
 }
 
 // `automatic` is what "auto" stands for, where the flag takes that.
@@ -112,10 +135,45 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
                          [&o](const std::string& text) { return o.model_dir = text, true; }};
   return {
       {"Addresses", "listen", "127.0.0.1:50051", Address(o.listen, false),
-       "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free one. There is no "
-       "authentication, so keep to addresses that only trusted clients reach."},
+       "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free one. Beyond loopback it "
+       "needs a token, --tls-client-ca or --no-auth."},
       {"Addresses", "metrics-listen", "127.0.0.1:9464", Address(o.metrics_listen, true),
        "Where to serve Prometheus metrics, at /metrics: HOST:PORT or off."},
+
+      {"Access", "token", "", Guarding(o.access.token, "TOKEN"),
+       "Every call but health must carry \"authorization: Bearer TOKEN\". Prefer the variable, "
+       "which other users cannot see."},
+      {"Access", "token-file", "", Guarding(o.access.token_file, "FILE"),
+       "A TOML file with a [name] for each holder, and below it token = \"...\" and perhaps quota "
+       "= "
+       "\"8GiB\", read-only = true or admin = true. Each name has tensors and programs of its own. "
+       "Read again when it changes."},
+      {"Access", "tls-cert", "", Guarding(o.access.tls_cert, "FILE"),
+       "The server's certificate and its chain, in PEM. All three files are read again when they "
+       "change."},
+      {"Access", "tls-key", "", Guarding(o.access.tls_key, "FILE"), "Its private key."},
+      {"Access", "tls-client-ca", "", Guarding(o.access.tls_client_ca, "FILE"),
+       "Clients must show a certificate that one of these authorities has signed."},
+      {"Access", "no-auth", "", Switch(o.access.no_auth),
+       "Listens beyond loopback though there is no authentication."},
+
+      {"Connections", "max-connections", "auto",
+       Count(o.transport.max_connections, 1 << 24,
+             std::min<uint64_t>(10000, OpenFileLimit() / 4 * 3)),
+       "Those beyond it are closed at once. auto: 10000, or three quarters of the limit on open "
+       "files."},
+      {"Connections", "max-connection-streams", "4096",
+       Count(o.transport.max_connection_streams, 1 << 24),
+       "Calls open at one time on one connection; its client holds the others back."},
+      {"Connections", "stream-window", "auto",
+       ByTokens(o, Size(o.transport.stream_window, 64 * kKiB, 1024 * kMiB), "256KiB", "4MiB"),
+       "What a call may send before the server reads it. auto: 4MiB, or 256KiB with tokens."},
+      {"Connections", "handshake-timeout", "10s", Time(o.transport.handshake_timeout, false),
+       "How long a new connection has for TLS and for HTTP/2's first frame."},
+      {"Connections", "idle-timeout", "auto",
+       ByTokens(o, Time(o.transport.idle_timeout, true), "5m", "0"),
+       "Closes a connection that has had no call for so long; clients connect again. 0: never. "
+       "auto: 5m with tokens, and else 0."},
 
       {"Models", "model-dir", "", folder,
        "Loads the .onnx, .json and .safetensors files there, and the models in Triton's layout. "
@@ -207,7 +265,8 @@ absl::Status Apply(const std::vector<Flag>& flags, const CLI::App& app) {
       text = file[flag.name];
       source = absl::StrCat(path.value_or(""), ": ", flag.name);
     }
-    if (!flag.reader.parse(text.value_or(flag.default_text))) {
+    if ((text == "" && flag.reader.refuses_empty) ||
+        !flag.reader.parse(text.value_or(flag.default_text))) {
       return Invalid(source, " is ", Quote(text.value_or("")), ", but must be ",
                      flag.reader.wanted);
     }
@@ -215,11 +274,39 @@ absl::Status Apply(const std::vector<Flag>& flags, const CLI::App& app) {
   return absl::OkStatus();
 }
 
+void HideTokens(absl::Span<char*> arguments) {
+  constexpr std::string_view kJoined = "--token=";
+  for (size_t i = 1; i < arguments.size(); ++i) {
+    const std::string_view argument = arguments[i];
+    const bool follows = std::string_view(arguments[i - 1]) == "--token";
+    if (!follows && !argument.starts_with(kJoined)) continue;
+    std::fill(arguments[i] + (follows ? 0 : kJoined.size()), arguments[i] + argument.size(), '*');
+  }
+}
+
+// Names only flags, since the value after a misspelt one may be a token.
+std::string DescribeSurplus(const std::vector<std::string>& surplus,
+                            const std::vector<Flag>& flags) {
+  for (const std::string& argument : surplus) {
+    if (!argument.starts_with("--")) continue;
+    std::vector<std::string_view> names = {"config"};
+    for (const Flag& flag : flags) names.emplace_back(flag.name);
+    const std::string name = argument.substr(0, argument.find('='));
+    return absl::StrCat("there is no flag ", Quote(name), Suggest(name.substr(2), names));
+  }
+  return "an argument is neither a --flag nor a flag's value; --help lists the flags";
+}
+
 }  // namespace
 
 std::map<std::string, uint64_t> Options::Limits() const {
   std::map<std::string, uint64_t> limits = {
       {"threads", threads},
+      {"max-connections", transport.max_connections},
+      {"max-connection-streams", transport.max_connection_streams},
+      {"stream-window", transport.stream_window},
+      {"handshake-timeout", absl::ToInt64Milliseconds(transport.handshake_timeout)},
+      {"idle-timeout", absl::ToInt64Milliseconds(transport.idle_timeout)},
       {"max-memory", max_memory},
       {"max-message-size", max_message_size},
       {"max-values-size", max_values_size},
@@ -245,6 +332,10 @@ std::variant<Options, int> ParseOptions(int argc, char** argv, int available_thr
   app.option_defaults()->take_last();
   app.add_option("--config", "A TOML file whose keys are the flags below.")->type_name("FILE");
   for (const Flag& flag : flags) {
+    if (flag.reader.type.empty()) {
+      app.add_flag("--" + flag.name)->description(flag.help)->group(flag.group);
+      continue;
+    }
     app.add_option("--" + flag.name, flag.help)
         ->group(flag.group)
         ->type_name(flag.reader.type)
@@ -253,12 +344,17 @@ std::variant<Options, int> ParseOptions(int argc, char** argv, int available_thr
   app.footer(
       "Each flag is also a variable (--max-memory is TENSORD_MAX_MEMORY) and a key of the config "
       "file (max-memory = \"8G\"). A flag beats a variable, which beats the file.");
+  app.allow_extras();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }
-  if (const absl::Status status = Apply(flags, app); !status.ok()) {
+  HideTokens(absl::MakeSpan(argv, argc));
+  const std::vector<std::string> surplus = app.remaining();
+  if (const absl::Status status =
+          surplus.empty() ? Apply(flags, app) : Invalid(DescribeSurplus(surplus, flags));
+      !status.ok()) {
     std::cerr << "tensord: " << status.message() << '\n';
     return kUsageError;
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "server/access/settings.h"
 #include "server/telemetry/log.h"
 
 namespace tensord {
@@ -24,6 +25,8 @@ struct Options {
   std::string listen;
   std::string metrics_listen;  // Empty for none.
   std::string model_dir;       // Empty for none.
+  AccessSettings access;
+  TransportLimits transport;
 
   uint64_t threads = 0;
   DeviceChoice devices;
@@ -52,6 +55,7 @@ struct Options {
 };
 
 // The options, or the code to exit with after help, the version or an error has been printed.
+// Overwrites a token in `argv`, which other users can see.
 std::variant<Options, int> ParseOptions(int argc, char** argv, int available_threads);
 
 }  // namespace tensord

@@ -19,6 +19,10 @@ std::optional<absl::Duration> ParseDuration(std::string_view text);
 // The smallest of the physical memory and the limits of this process's cgroups.
 uint64_t AvailableMemory();
 
+// How many files and connections the process may have open, and making that as many as it can be.
+uint64_t OpenFileLimit();
+void RaiseOpenFileLimit();
+
 }  // namespace tensord
 
 #endif  // TENSORD_SERVER_QUANTITIES_H_

@@ -2,5 +2,5 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(tensord_rpc ${sources})
 # Reflection serves descriptors that no code refers to, so their library is linked whole.
 target_link_libraries(tensord_rpc
-  PUBLIC tensord_models tensord_telemetry
-  PRIVATE tensord_formats gRPC::grpc++ $<LINK_LIBRARY:WHOLE_ARCHIVE,tensord_grpc_protos>)
+  PUBLIC tensord_access tensord_models tensord_telemetry
+  PRIVATE tensord_formats gRPC::grpc gRPC::grpc++ $<LINK_LIBRARY:WHOLE_ARCHIVE,tensord_grpc_protos>)

@@ -2,6 +2,7 @@
 
 #include "formats/status_details.h"
 #include "grpc/grpc.h"
+#include "grpc/grpc_security.h"
 
 namespace tensord {
 namespace {
@@ -12,19 +13,66 @@ absl::Time Deadline(const grpc::ServerContextBase& context) {
                                                : absl::FromChrono(deadline);
 }
 
+// gRPC gives each connection one of these objects, with TLS or without, and unlike the peer's name
+// its address costs no allocation and tells the clients of a Unix socket apart.
+uint64_t ConnectionOf(grpc::ServerContextBase& context) {
+  grpc_auth_context* const connection = grpc_call_auth_context(context.c_call());
+  const auto number = reinterpret_cast<uintptr_t>(connection);
+  grpc_auth_context_release(connection);
+  return number;
+}
+
 }  // namespace
+
+size_t MethodNumber(std::string_view path) {
+  const absl::Span<const Method> methods = Methods();
+  size_t number = 0;
+  while (number + 1 < methods.size() && methods[number].path != path) ++number;
+  return number;
+}
+
+std::string_view HeaderOf(const grpc::ServerContextBase& context, const char* key) {
+  const auto& headers = context.client_metadata();
+  const auto it = headers.lower_bound(key);
+  if (it == headers.end() || it->first != key) return {};
+  return {it->second.data(), it->second.size()};
+}
 
 GrpcCall::GrpcCall(Service& service, grpc::CallbackServerContext& context, std::string_view path,
                    OnOver on_over)
     : service_(service),
       context_(context),
       on_over_(std::move(on_over)),
-      caller_{.cancellation = Cancellation(Deadline(context))} {
-  const absl::Span<const Method> methods = Methods();
-  while (method_ + 1 < methods.size() && methods[method_].path != path) ++method_;
+      method_(MethodNumber(path)),
+      caller_{.cancellation = Cancellation(Deadline(context))} {}
+
+// The gate of credentials.h has passed the token, but cannot hand on what it found.
+void GrpcCall::Identify(const Tokens* tokens) {
+  if (tokens != nullptr) token_ = tokens->Check(Header("authorization"));
+  if (token_.ok() && token_->grant != nullptr) {
+    caller_.scope = token_->grant->scope;
+    caller_.client = token_->grant->client;
+  }
+  if (caller_.client == 0) caller_.client = ConnectionOf(context_);
+}
+
+void GrpcCall::CheckToken(const Tokens& tokens) {
+  if (!token_.ok() || tokens.StillHolds(*token_)) return;
+  absl::ReleasableMutexLock lock(watch_mutex_);
+  if (over_) return;
+  grpc_call* call = context_.c_call();
+  grpc_call_ref(call);
+  lock.Release();
+  grpc_call_cancel_with_status(call, GRPC_STATUS_UNAUTHENTICATED,
+                               "the token was revoked, or lost a right, during this call", nullptr);
+  grpc_call_unref(call);
 }
 
 Detached GrpcCall::Serve() {
+  if (!token_.ok()) {
+    End(token_.status());
+    co_return;
+  }
   absl::Status status = co_await Methods()[method_].handler(service_, *this);
   End(std::move(status));
 }
@@ -42,12 +90,7 @@ std::shared_ptr<const Caller> GrpcCall::CallerUntil(absl::Time deadline) {
   return caller;
 }
 
-std::string_view GrpcCall::Header(const char* key) const {
-  const auto& headers = context_.client_metadata();
-  const auto it = headers.find(key);
-  if (it == headers.end()) return {};
-  return {it->second.data(), it->second.size()};
-}
+std::string_view GrpcCall::Header(const char* key) const { return HeaderOf(context_, key); }
 
 grpc::Status GrpcCall::Conclude(const absl::Status& status) {
   service_.metrics.CountCall(method_, status.code());
@@ -80,7 +123,11 @@ void GrpcCall::Cancelled() {
 }
 
 void GrpcCall::Over() {
-  Written();
+  {
+    const absl::MutexLock lock(watch_mutex_);
+    watched_bytes_.reset();
+    over_ = true;
+  }
   const OnOver on_over = on_over_;
   on_over(this);
 }

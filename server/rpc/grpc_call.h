@@ -5,9 +5,16 @@
 
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/server_context.h"
+#include "server/access/tokens.h"
 #include "server/rpc/service.h"
 
 namespace tensord {
+
+// The place of `path` in Methods().
+size_t MethodNumber(std::string_view path);
+
+// The first value that the client gave for `key`; empty if there is none.
+std::string_view HeaderOf(const grpc::ServerContextBase& context, const char* key);
 
 // What both kinds of gRPC call share: the caller, the handler's start and end, and the watch on a
 // client that does not read.
@@ -16,8 +23,15 @@ class GrpcCall : public Call {
   // May destroy the call.
   using OnOver = std::function<void(GrpcCall*)>;
 
+  // Finds out who calls, before any other thread knows of the call. `tokens` is null if the server
+  // has none.
+  void Identify(const Tokens* tokens);
   // Runs the method's handler, and ends the call with its status.
   Detached Serve();
+
+  // Ends the call if its token no longer gives what it gave. For one thread, at any time while the
+  // object lives.
+  void CheckToken(const Tokens& tokens);
 
   // Ends waits that have stalled, and those between requests once the server drains. For any
   // thread, at any time while the object lives.
@@ -51,14 +65,16 @@ class GrpcCall : public Call {
   Service& service_;
   grpc::CallbackServerContext& context_;
   const OnOver on_over_;
-  size_t method_ = 0;
+  const size_t method_;
   Caller caller_;
+  absl::StatusOr<Tokens::Match> token_ = Tokens::Match();  // Without a grant if none is needed.
   absl::Mutex hurried_mutex_;
   std::vector<std::weak_ptr<Caller>> hurried_ ABSL_GUARDED_BY(hurried_mutex_);  // Of CallerUntil.
 
   // A write under way also means that the context is still there.
   absl::Mutex watch_mutex_;
   std::optional<size_t> watched_bytes_ ABSL_GUARDED_BY(watch_mutex_);
+  bool over_ ABSL_GUARDED_BY(watch_mutex_) = false;  // The context may be gone.
   absl::Time watched_since_ ABSL_GUARDED_BY(watch_mutex_);
 };
 

@@ -6,23 +6,21 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/numbers.h"
-#include "absl/synchronization/notification.h"
-#include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/impl/server_callback_handlers.h"
 #include "grpcpp/impl/service_type.h"
-#include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
-#include "grpcpp/support/server_interceptor.h"
+#include "server/rpc/credentials.h"
+#include "server/rpc/health.h"
 #include "server/rpc/stream_call.h"
 #include "server/rpc/unary_call.h"
+#include "server/telemetry/log.h"
 
 namespace tensord {
 namespace {
 
 constexpr const char* kRunPath = "/tensord.v1.TensorService/Run";
 constexpr const char* kInferPath = "/inference.GRPCInferenceService/ModelInfer";
-constexpr const char* kServiceName = "tensord.v1.TensorService";
 
 // gRPC would unlink the socket of a server that is running, and take its place.
 bool SocketIsLive(std::string_view path) {
@@ -47,25 +45,29 @@ class RawUnaryService final : public grpc::Service {
   }
 };
 
-// gRPC's health service begins as SERVING, and cannot be told otherwise until it takes calls. This
-// holds back those of that moment, and intercepts nothing.
-class StartingGate final : public grpc::experimental::ServerInterceptorFactoryInterface {
- public:
-  explicit StartingGate(const absl::Notification& open) : open_(open) {}
-
-  grpc::experimental::Interceptor* CreateServerInterceptor(
-      grpc::experimental::ServerRpcInfo* /*call*/) override {
-    open_.WaitForNotification();
-    return nullptr;
+void LimitConnections(const TransportLimits& limits, grpc::ServerBuilder& builder) {
+  const auto set = [&](const char* name, uint64_t value) {
+    builder.AddChannelArgument(name, static_cast<int>(std::min<uint64_t>(value, INT_MAX)));
+  };
+  const auto millis = [](absl::Duration time) {
+    return absl::ToInt64Milliseconds(absl::Ceil(time, absl::Milliseconds(1)));
+  };
+  set(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, limits.max_connections);
+  set(GRPC_ARG_MAX_CONCURRENT_STREAMS, limits.max_connection_streams);
+  set(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, millis(limits.handshake_timeout));
+  if (limits.idle_timeout != absl::ZeroDuration()) {
+    set(GRPC_ARG_MAX_CONNECTION_IDLE_MS, millis(limits.idle_timeout));
   }
-
- private:
-  const absl::Notification& open_;
-};
+  // Left to size the window itself, gRPC buffers tens of megabytes a stream that admission cannot
+  // see.
+  set(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  set(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, limits.stream_window);
+}
 
 class GrpcServer final : public RpcServer, private grpc::CallbackGenericService {
  public:
-  explicit GrpcServer(Service& service) : service_(service) {}
+  GrpcServer(Service& service, const Access& access)
+      : service_(service), access_(access), health_(/*serving=*/service.models == nullptr) {}
 
   ~GrpcServer() override {
     // The moment lets the last replies leave; only a watcher of health should be left by now.
@@ -76,7 +78,7 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     mutex_.Await(absl::Condition(+[](Calls* calls) { return calls->empty(); }, &calls_));
   }
 
-  absl::Status Listen(const std::string& address) {
+  absl::Status Listen(const std::string& address, const TransportLimits& limits) {
     const bool is_unix = address.starts_with("unix:");
     const size_t colon = address.rfind(':');
     uint32_t number = 0;
@@ -84,10 +86,13 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
                      !absl::SimpleAtoi(address.substr(colon + 1), &number) || number > 65535)) {
       return Invalid("--listen is ", Quote(address), ", but must be HOST:PORT or unix:PATH");
     }
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     int port = 0;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+    const auto count_refusal = [this](std::string_view path) {
+      service_.metrics.CountCall(MethodNumber(path), absl::StatusCode::kUnauthenticated);
+      refusals_.fetch_add(1, std::memory_order_relaxed);
+    };
+    builder.AddListeningPort(address, MakeCredentials(access_, count_refusal), &port);
     builder.RegisterService(&run_);
     builder.RegisterService(&infer_);
     builder.RegisterCallbackGenericService(this);
@@ -98,18 +103,9 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     // Finds a client that has vanished, whose streams would otherwise keep their tensors.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120000);
-    // Left to size the window itself, gRPC buffers tens of megabytes a stream that admission cannot
-    // see. This one fills a 25 Gbit/s link at a round trip of a millisecond.
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+    LimitConnections(limits, builder);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 2 << 20);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    const bool ready = service_.models == nullptr;
-    if (!ready) {
-      std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> gates;
-      gates.push_back(std::make_unique<StartingGate>(health_is_set_));
-      builder.experimental().SetInterceptorCreators(std::move(gates));
-    }
     if (!is_unix || !SocketIsLive(std::string_view(address).substr(5))) {
       server_ = builder.BuildAndStart();
     }
@@ -117,10 +113,6 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
       return absl::FailedPreconditionError(absl::StrCat(
           "cannot listen on ", address, " (--listen): it is in use, or is not this machine's"));
     }
-    for (const char* name : {"", kServiceName}) {
-      server_->GetHealthCheckService()->SetServingStatus(name, ready);
-    }
-    health_is_set_.Notify();
     address_ = is_unix ? address : absl::StrCat(address.substr(0, colon + 1), port);
     return absl::OkStatus();
   }
@@ -132,22 +124,34 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     return calls_.size();
   }
 
-  void ReportServing() override { server_->GetHealthCheckService()->SetServingStatus(true); }
+  void ReportServing() override { health_.ReportServing(); }
 
   void ReportNotServing() override {
     service_.stopping = true;
-    server_->GetHealthCheckService()->Shutdown();
+    health_.ReportNotServing();
   }
 
   void InspectCalls(absl::Duration stall_timeout) override {
     absl::ReleasableMutexLock lock(mutex_);
     const Calls calls = calls_;
     lock.Release();
-    for (const auto& [key, call] : calls) call->Inspect(stall_timeout);
+    for (const auto& [key, call] : calls) {
+      call->Inspect(stall_timeout);
+      if (access_.tokens() != nullptr) call->CheckToken(*access_.tokens());
+    }
+    LogRefusals();
   }
 
  private:
   using Calls = absl::flat_hash_map<GrpcCall*, std::shared_ptr<GrpcCall>>;
+
+  // A line for each would let a stranger fill the log.
+  void LogRefusals() {
+    if (refusals_ == 0 || absl::Now() < next_refusal_line_) return;
+    next_refusal_line_ = absl::Now() + absl::Seconds(10);
+    Log(LogLevel::kWarn,
+        absl::StrCat("calls refused for want of a valid token: ", refusals_.exchange(0)));
+  }
 
   GrpcCall::OnOver Forget() {
     return [this](GrpcCall* call) {
@@ -159,6 +163,7 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
 
   template <typename Reactor>
   Reactor* Serve(const std::shared_ptr<Reactor>& call) {
+    call->Identify(access_.tokens());
     {
       const absl::MutexLock lock(mutex_);
       calls_.emplace(call.get(), call);
@@ -169,6 +174,11 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
+    if (Health::Serves(context->method())) {
+      const Tokens* tokens = access_.tokens();
+      return health_.Answer(*context, /*is_stranger=*/tokens != nullptr &&
+                                          !tokens->Check(HeaderOf(*context, "authorization")).ok());
+    }
     return Serve(std::make_shared<StreamCall>(service_, *context, Forget()));
   }
 
@@ -183,11 +193,14 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
   }
 
   Service& service_;
+  const Access& access_;
+  Health health_;
   // Only these are worth registering: their latency counts, and a generic call's is a tenth longer.
   RawUnaryService run_ = Unary(kRunPath);
   RawUnaryService infer_ = Unary(kInferPath);
   std::string address_;
-  absl::Notification health_is_set_;
+  std::atomic<uint64_t> refusals_ = 0;  // Not yet logged.
+  absl::Time next_refusal_line_;
   mutable absl::Mutex mutex_;
   Calls calls_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<grpc::Server> server_;
@@ -196,9 +209,11 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service,
-                                                            const std::string& address) {
-  auto server = std::make_unique<GrpcServer>(service);
-  TD_RETURN_IF_ERROR(server->Listen(address));
+                                                            const std::string& address,
+                                                            const Access& access,
+                                                            const TransportLimits& limits) {
+  auto server = std::make_unique<GrpcServer>(service, access);
+  TD_RETURN_IF_ERROR(server->Listen(address, limits));
   return server;
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "server/access/access.h"
 #include "server/rpc/service.h"
 
 namespace tensord {
@@ -13,9 +14,11 @@ namespace tensord {
 // The gRPC server, with the health service. Thread-safe.
 class RpcServer {
  public:
-  // `address` is HOST:PORT or unix:PATH. `service` outlives the server.
+  // `address` is HOST:PORT or unix:PATH. `service` and `access` outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Service& service,
-                                                          const std::string& address);
+                                                          const std::string& address,
+                                                          const Access& access,
+                                                          const TransportLimits& limits);
   // Cancels the calls that are still open, and waits for them to end.
   virtual ~RpcServer() = default;
 
@@ -27,7 +30,8 @@ class RpcServer {
   virtual void ReportServing() = 0;
   // Health answers NOT_SERVING from now on.
   virtual void ReportNotServing() = 0;
-  // Ends the calls whose clients have stalled, and the idle ones once the scheduler drains.
+  // Ends the calls whose clients have stalled or whose tokens are revoked, and the idle ones once
+  // the scheduler drains. For one thread.
   virtual void InspectCalls(absl::Duration stall_timeout) = 0;
 };
 

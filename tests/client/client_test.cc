@@ -61,7 +61,15 @@ class ClientTest : public testing::Test {
   void SetUp() override {
     const char* const address = std::getenv("TENSORD_TEST_SERVER");
     if (address == nullptr) GTEST_SKIP() << "TENSORD_TEST_SERVER names no server";
-    client = *Client::Connect({.address = address});
+    const auto setting = [](const char* name) {
+      const char* const value = std::getenv(name);
+      return std::string(value == nullptr ? "" : value);
+    };
+    ConnectOptions options{.address = address, .token = setting("TENSORD_TEST_TOKEN")};
+    if (const std::string ca = setting("TENSORD_TEST_CA"); !ca.empty()) {
+      options.tls = {ca, setting("TENSORD_TEST_CERT"), setting("TENSORD_TEST_KEY")};
+    }
+    client = *Client::Connect(options);
   }
 
   std::optional<Client> client;
