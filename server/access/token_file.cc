@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "formats/input_file.h"
 #include "server/quantities.h"
 #include "toml++/toml.h"
@@ -25,6 +26,13 @@ bool IsName(std::string_view name) {
              name, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("._-@", c); });
 }
 
+// Whether that line is, up to a comment. The first line may begin with a byte order mark.
+bool IsAscii(std::string_view text, size_t line) {
+  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  for (; line > 1 && absl::StrContains(text, '\n'); --line) text.remove_prefix(text.find('\n') + 1);
+  return std::ranges::all_of(text.substr(0, text.find_first_of("#\n")), absl::ascii_isascii);
+}
+
 class Parser {
  public:
   explicit Parser(std::string_view path) : path_(path) {}
@@ -33,14 +41,19 @@ class Parser {
     if (absl::StrContains(text, '\0') || !IsUtf8(text)) {
       return Invalid(path_, ": it is not UTF-8 text; save it as that");
     }
+    const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
     toml::table file;
     try {
-      file = toml::parse(text);
+      file = toml::parse(lines);
     } catch (const toml::parse_error& error) {
       // The parser's own description may quote a token.
       if (absl::StrContains(error.description(), "cannot redefine")) {
         return At(error.source(), "this name or setting is given twice; for two tokens of one ",
                   "name, write token = [\"...\", \"...\"]");
+      }
+      if (!IsAscii(lines, error.source().begin.line)) {
+        return At(error.source(), "this line has a character that is not ASCII, such as a curly ",
+                  "quote or a no-break space; type it again, with straight quotes");
       }
       return At(error.source(), "this is not TOML, at column ", error.source().begin.column, "; ",
                 kForm, ", with tokens and sizes in straight quotes, and comments after #");
