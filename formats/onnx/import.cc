@@ -10,6 +10,7 @@
 #include "formats/onnx/idioms.h"
 #include "formats/onnx/outline.h"
 #include "formats/onnx/values.h"
+#include "kernels/runtime/thread_work.h"
 
 namespace tensord::onnx {
 namespace {
@@ -143,6 +144,7 @@ class Importer {
       }
     }
     for (const v1::Node& message : messages) {
+      TD_RETURN_IF_ERROR(Checkpoint());
       absl::Status status = AddNode(message, frame, nodes);
       if (status.ok()) status = draft_.Settle();
       if (status.ok()) continue;

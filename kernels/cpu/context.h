@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "kernels/runtime/cancellation.h"
+#include "kernels/runtime/thread_work.h"
 #include "kernels/runtime/workers.h"
 #include "kernels/tensor/tensor.h"
 
@@ -44,7 +45,11 @@ struct Context {
   std::byte* data(const View& view) const { return slots[view.slot] + view.byte_offset(); }
 
   // Once true, always true: so a kernel that finds it false knows that no piece was left out.
-  bool stopped() const { return cancellation != nullptr && cancellation->stopped(); }
+  // Asking is also where a long kernel lets other work have its thread for a while.
+  bool stopped() const {
+    if (workers != nullptr) GiveWay();
+    return cancellation != nullptr && cancellation->stopped();
+  }
 
   bool ShouldStream(int64_t output_bytes) const { return output_bytes >= tuning.stream_bytes; }
 

@@ -10,6 +10,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/cpu/pool.h"
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 
@@ -141,17 +142,18 @@ class CpuDevice final : public Device {
     const size_t bytes = job.binding->work_bytes;
     queue_depth_.fetch_add(1, std::memory_order_relaxed);
     queued_bytes_.fetch_add(bytes, std::memory_order_relaxed);
-    workers_.Post([this, bytes, job = std::move(job), done = std::move(done),
-                   submitted = Clock::now()]() mutable {
-      const Clock::time_point start = Clock::now();
-      JobResult result = Execute(job, &workers_, start);
-      result.timing.queue = absl::FromChrono(start - submitted);
-      queue_depth_.fetch_sub(1, std::memory_order_relaxed);
-      queued_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
-      std::exchange(done, nullptr)(std::move(result));
-      const absl::MutexLock lock(mutex_);
-      --posted_;
-    });
+    PostWork(workers_, bytes,
+             [this, bytes, job = std::move(job), done = std::move(done),
+              submitted = Clock::now()]() mutable {
+               const Clock::time_point start = Clock::now();
+               JobResult result = Execute(job, &workers_, start);
+               result.timing.queue = absl::FromChrono(start - submitted);
+               queue_depth_.fetch_sub(1, std::memory_order_relaxed);
+               queued_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
+               std::exchange(done, nullptr)(std::move(result));
+               const absl::MutexLock lock(mutex_);
+               --posted_;
+             });
   }
 
   // Leaves the job holding no buffer.

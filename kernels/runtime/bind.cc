@@ -2,6 +2,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "kernels/graph/builder.h"
 #include "kernels/runtime/plan.h"
+#include "kernels/runtime/thread_work.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord {
@@ -187,6 +188,7 @@ absl::StatusOr<Binding> Bind(const Plan& plan, size_t segment, absl::Span<const 
   for (const int value : part.inputs) binder.AddInput(value);
   Views outputs;
   for (const int index : part.nodes) {
+    TD_RETURN_IF_ERROR(Checkpoint());
     TD_ASSIGN_OR_RETURN(Views results, binder.Add(plan.nodes[index]));
     if (index == plan.open_node) outputs = std::move(results);
   }

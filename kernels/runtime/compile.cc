@@ -11,6 +11,7 @@
 #include "kernels/runtime/node_resolver.h"
 #include "kernels/runtime/plan.h"
 #include "kernels/runtime/segments.h"
+#include "kernels/runtime/thread_work.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord {
@@ -223,6 +224,7 @@ class Compiler {
       TD_RETURN_IF_ERROR(Within(plan_.nodes[i].label, NameResults(i)));
     }
     for (int i = 0; i < count; ++i) {
+      TD_RETURN_IF_ERROR(Checkpoint());
       TD_RETURN_IF_ERROR(Within(plan_.nodes[i].label, ConnectInputs(i)));
     }
     if (last_is_open) GiveUsualResults(count - 1);
@@ -344,6 +346,7 @@ class Compiler {
     std::ranges::move(measuring_, std::back_inserter(plan_.nodes));
     TD_ASSIGN_OR_RETURN(std::vector<int> order, OrderLiveNodes(plan_, outputs_));
     if (all_.options.optimize) FoldConstants(plan_, order, outputs_, all_.fold_budget);
+    TD_RETURN_IF_ERROR(Checkpoint());
     CutIntoSegments(plan_, order, outputs_);
     return absl::OkStatus();
   }

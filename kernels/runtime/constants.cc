@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/runtime/thread_work.h"
 #include "kernels/tensor/host_memory.h"
 
 namespace tensord {
@@ -52,7 +53,7 @@ void FoldConstants(Plan& plan, std::vector<int>& order, const std::vector<int>& 
   std::vector<int> made;
   std::erase_if(order, [&](int index) {
     const PlanNode& node = plan.nodes[index];
-    bool foldable = node.bodies.empty() && index != plan.open_node;
+    bool foldable = node.bodies.empty() && index != plan.open_node && Checkpoint().ok();
     size_t read_bytes = 0;
     node.ForEachRead([&](int value, Use /*use*/) {
       const Tensor* constant = plan.constant(value);

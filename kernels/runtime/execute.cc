@@ -5,6 +5,7 @@
 #include "kernels/runtime/constants.h"
 #include "kernels/runtime/control.h"
 #include "kernels/runtime/execution.h"
+#include "kernels/runtime/thread_work.h"
 
 namespace tensord {
 namespace {
@@ -135,6 +136,7 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
         if (plan.slow_to_bind() && context_.workers != nullptr && !context_.on_host) {
           co_await MoveTo(*context_.workers);
         }
+        const Interruptible interruptible(context_.cancellation);
         TD_CO_ASSIGN_OR_RETURN(binding, context_.plans.Bind(plan, index, values));
       }
       Job job{.to_host = OutputsToHost(plan, index, *binding)};

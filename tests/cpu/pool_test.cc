@@ -9,6 +9,8 @@
 #include "absl/synchronization/notification.h"
 #include "gtest/gtest.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/fair_queue.h"
+#include "kernels/cpu/pool.h"
 #include "kernels/cpu/thread_limit.h"
 
 namespace tensord::cpu {
@@ -109,6 +111,47 @@ TEST(PoolTest, AHelperTurnsToATaskAtItsNextPiece) {
   posted.Notify();
   EXPECT_TRUE(Eventually([&] { return started == 50; }));
   EXPECT_EQ(started_before_task, 2);
+}
+
+TEST(PoolTest, LongTasksGiveWayAndNoMoreRunAtOnceThanItsSize) {
+  constexpr int kClients = 7;
+  std::atomic<int> started = 0;
+  std::atomic<int> running = 0;
+  absl::BlockingCounter ended(kClients);
+  const auto pool = StartWorkers(2, absl::Microseconds(100));
+  for (int client = kClients; client-- > 0;) {
+    WorkFor(client);
+    pool->Post([&] {
+      ++started;
+      EXPECT_TRUE(Eventually([&] {
+        GiveWay();
+        EXPECT_LE(++running, 2);
+        absl::SleepFor(absl::Microseconds(50));
+        --running;
+        return started == kClients;
+      }));
+      ended.DecrementCount();
+    });
+  }
+  ended.Wait();
+}
+
+TEST(FairQueueTest, ClientsGetEqualTimeWhateverTheirTasks) {
+  FairQueue queue;
+  for (int i = 0; i < 1000; ++i) {
+    queue.Add(1, i % kWorkClasses, [] {});
+    queue.Add(2, 0, [] {});
+  }
+  std::map<uint64_t, int> milliseconds;
+  while (milliseconds[1] + milliseconds[2] < 1000) {
+    FairQueue::Flow& flow = *queue.Next(/*begin_heavy=*/true);
+    const int taken = flow.client->id == 1 ? 20 : 1;
+    milliseconds[flow.client->id] += taken;
+    flow.tasks.pop_front();
+    queue.Charge(flow, std::chrono::milliseconds(taken));
+    queue.Finish(flow);
+  }
+  EXPECT_NEAR(milliseconds[1], milliseconds[2], 20);
 }
 
 int SleepingWorkers() {
