@@ -13,6 +13,13 @@ namespace tensord {
 // Pieces shorter than this are copied, and longer ones shared.
 inline constexpr size_t kShortSlice = 512;
 
+// For a channel that does not inflate messages itself.
+inline bool IsCompressed(const grpc::ByteBuffer& buffer) {
+  // gRPC asserts that the class is no more than this pointer, and has no other way to ask.
+  const grpc_byte_buffer* core = *reinterpret_cast<grpc_byte_buffer* const*>(&buffer);
+  return core != nullptr && core->data.raw.compression != GRPC_COMPRESS_NONE;
+}
+
 // Leaves `buffer` empty.
 inline absl::Cord ToCord(grpc::ByteBuffer& buffer) {
   std::vector<grpc::Slice> slices;

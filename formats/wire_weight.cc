@@ -30,6 +30,7 @@ class Scale {
     return true;
   }
 
+  size_t weight() const { return weight_; }
   bool too_heavy() const { return weight_ > limit_; }
 
  private:
@@ -79,11 +80,14 @@ class Scale {
 
 }  // namespace
 
-bool WeighsMoreThan(const absl::Cord& wire, const Descriptor& type, size_t limit) {
-  if (wire.size() <= limit / kMostWeightPerByte) return false;
+size_t Weigh(const absl::Cord& wire, const Descriptor& type, size_t limit) {
   Scale scale(wire, limit);
   scale.Weigh(type);
-  return scale.too_heavy();
+  return scale.weight();
+}
+
+bool WeighsMoreThan(const absl::Cord& wire, const Descriptor& type, size_t limit) {
+  return wire.size() > limit / kMostWeightPerByte && Weigh(wire, type, limit) > limit;
 }
 
 }  // namespace tensord

@@ -10,12 +10,15 @@ namespace tensord {
 
 // What one number of `values` takes on the wire.
 inline constexpr size_t kBytesPerValue = 11;
+// What a parsed message is taken to hold, for each byte of its weight.
+inline constexpr size_t kParsedPerWeight = 4;
 // A message weighs at most this many times its size.
 inline constexpr size_t kMostWeightPerByte = 32;
 
-// Whether a serialised message weighs more than `limit`, found without parsing it. Its weight is
-// its size without `bytes` fields, with a floor for each part, since even an empty one takes memory
+// The weight of a serialised message, found without parsing it; counting stops past `limit`. It is
+// the size without `bytes` fields, with a floor for each part, since even an empty one takes memory
 // once parsed: parsing takes a few times the weight at most. A malformed one is left to the parser.
+size_t Weigh(const absl::Cord& wire, const google::protobuf::Descriptor& type, size_t limit);
 bool WeighsMoreThan(const absl::Cord& wire, const google::protobuf::Descriptor& type, size_t limit);
 
 }  // namespace tensord

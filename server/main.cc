@@ -8,6 +8,7 @@
 #include "absl/random/random.h"
 #include "absl/strings/str_format.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/pool.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/ops/ops.h"
 #include "kernels/tensor/host_memory.h"
@@ -152,9 +153,14 @@ class Supervisor {
 absl::Status Serve(const Options& options) {
   TD_ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
                       Access::Open(options.access, options.listen));
-  const std::unique_ptr<Workers> workers = cpu::StartWorkers(static_cast<int>(options.threads));
+  const std::unique_ptr<Workers> workers =
+      cpu::StartWorkers(static_cast<int>(options.threads), options.time_slice);
+  Usage usage;
   // Buffers give their bytes back to it, so it outlives all that may hold one.
-  Admission admission(options.max_memory, options.max_queue_wait, *workers);
+  Admission admission(options.max_memory, options.max_queue_wait, *workers,
+                      {.max_resident = options.max_resident_memory,
+                       .max_queued = options.max_receive_memory / 2,
+                       .usage = &usage});
   const std::unique_ptr<Device> cpu = cpu::OpenDevice(*workers);
   std::atomic<bool> gpu_lost = false;
   TD_ASSIGN_OR_RETURN(const Gpus gpus, OpenGpus(options, *workers, gpu_lost));
@@ -165,11 +171,18 @@ absl::Status Serve(const Options& options) {
                              .max_iterations = static_cast<int64_t>(options.max_iterations),
                              .optimize = options.optimize,
                              .evaluator = cpu::Evaluate});
-  Store store(options.max_tensors);
-  Programs programs;
+  Store store(options.max_tensors, &usage);
+  Programs programs(options.max_programs, &usage);
   Placement placement(*cpu, workers->size(), gpus.all, gpus.why_none);
   Scheduler scheduler({*workers, plans, store, admission, placement},
-                      static_cast<int64_t>(options.max_requests));
+                      {.max_requests = options.max_requests,
+                       .max_rank = options.max_rank,
+                       .max_nesting = options.max_nesting,
+                       .max_name_size = options.max_name_size,
+                       .max_run_time = options.max_run_time,
+                       .max_backlog = options.max_backlog});
+  FairCount streams(options.max_streams);
+  FairCount swollen(options.max_receive_memory / 2);
   Metrics metrics(MetricLabels(registry, *cpu, gpus));
   std::unique_ptr<FolderServer> models;
   if (!options.model_dir.empty()) {
@@ -179,7 +192,10 @@ absl::Status Serve(const Options& options) {
   Service service{.scheduler = scheduler,
                   .programs = programs,
                   .metrics = metrics,
-                  .limits = {options.max_message_size, options.max_values_size},
+                  .limits = {options.max_message_size, options.max_values_size,
+                             options.max_receive_memory, options.min_transfer_rate},
+                  .streams = streams,
+                  .swollen = swollen,
                   .models = models.get(),
                   .kernel_tables = {&cpu->kernels()},
                   .limits_by_flag = options.Limits(),

@@ -181,6 +181,8 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
 
       {"Resources", "threads", "auto", Count(o.threads, 4096, available_threads),
        "Threads that compute. auto: what the affinity mask and the cgroup allow."},
+      {"Resources", "time-slice", "2ms", Time(o.time_slice, false),
+       "How long a run keeps a thread while other clients, or much shorter runs, wait for one."},
       {"Resources", "devices", "auto", devices,
        "auto: every GPU there is. cpu: none. cuda, or cuda:0,cuda:1: all or these, or refuse to "
        "start. The CPU always serves too."},
@@ -201,18 +203,39 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
       {"Limits", "max-values-size", "16MiB", Size(o.max_values_size, kKiB, 1024 * kMiB),
        "What one message holds beside tensor bytes: values (11 bytes a number), attributes, nodes "
        "and names."},
+      {"Limits", "max-receive-memory", "auto", Size(o.max_receive_memory, 16 * kMiB, kHuge, 0),
+       "Messages that are being received or wait, beside --max-memory. auto: an eighth of that, "
+       "and "
+       "at least room for two of the largest."},
+      {"Limits", "max-resident-memory", "auto", Size(o.max_resident_memory, kKiB, kHuge, 0),
+       "The part of --max-memory that resident tensors and programs may hold. auto: 15/16."},
+      {"Limits", "max-streams", "16384", Count(o.max_streams, 1 << 24),
+       "RunStream and ModelStreamInfer calls that are open."},
       {"Limits", "max-requests", "4096", Count(o.max_requests, 1 << 24),
-       "Runs under way at one time, those that wait included."},
+       "Runs and loads under way at one time, those that wait included."},
+      {"Limits", "max-rank", "16", Count(o.max_rank, 16), "Axes of a run's input or output."},
+      {"Limits", "max-nesting", "16", Count(o.max_nesting, 16),
+       "Bodies of if, loop and scan within each other."},
       {"Limits", "max-nodes", "100000", Count(o.max_nodes, 1 << 20), "Nodes in a graph."},
       {"Limits", "max-outputs", "16384", Count(o.max_outputs, 1 << 20),
        "Outputs of a run or of one node."},
       {"Limits", "max-iterations", "1000000", Count(o.max_iterations, 1 << 30),
        "Turns of all the loops and scans of one run."},
+      {"Limits", "max-run-time", "10m", Time(o.max_run_time, false),
+       "How long a run may take once it has its memory and inputs."},
+      {"Limits", "max-name-size", "512", Count(o.max_name_size, 512),
+       "Bytes in the name of a new tensor or program."},
+      {"Limits", "max-programs", "10000", Count(o.max_programs, 1 << 24),
+       "Programs that clients have loaded."},
       {"Limits", "max-tensors", "1000000", Count(o.max_tensors, 1 << 30), "Resident tensors."},
+      {"Limits", "max-backlog", "5s", Time(o.max_backlog, false),
+       "A run is UNAVAILABLE at once if those ahead of it would take longer than this."},
       {"Limits", "max-queue-wait", "30s", Time(o.max_queue_wait, true),
        "How long a run waits for memory before it is UNAVAILABLE."},
       {"Limits", "stall-timeout", "60s", Time(o.stall_timeout, false),
-       "How long a client may send none of the chunks it owes, or read none of its reply."},
+       "How far a client may fall behind in sending the chunks it owes, or in reading its reply."},
+      {"Limits", "min-transfer-rate", "64KiB", Size(o.min_transfer_rate, 1, kHuge),
+       "The bytes a second at which it does not fall behind."},
 
       {"Stopping", "drain-delay", "0s", Time(o.drain_delay, true),
        "After SIGTERM, how long to serve on while health says NOT_SERVING."},
@@ -274,6 +297,18 @@ absl::Status Apply(const std::vector<Flag>& flags, const CLI::App& app) {
   return absl::OkStatus();
 }
 
+// Works out the sizes whose "auto" depends on other flags.
+void DeriveSizes(Options& o) {
+  const uint64_t most_resident = o.max_memory - o.max_memory / 16;
+  if (o.max_resident_memory == 0 || o.max_resident_memory > most_resident) {
+    o.max_resident_memory = most_resident;
+  }
+  if (o.max_receive_memory != 0) return;
+  constexpr uint64_t kForSmallMessages = uint64_t{64} << 20;
+  const uint64_t largest = std::min(o.max_message_size, o.max_memory);
+  o.max_receive_memory = std::max(o.max_memory / 8, 2 * largest + kForSmallMessages);
+}
+
 void HideTokens(absl::Span<char*> arguments) {
   constexpr std::string_view kJoined = "--token=";
   for (size_t i = 1; i < arguments.size(); ++i) {
@@ -311,6 +346,17 @@ std::map<std::string, uint64_t> Options::Limits() const {
       {"max-message-size", max_message_size},
       {"max-values-size", max_values_size},
       {"max-requests", max_requests},
+      {"max-receive-memory", max_receive_memory},
+      {"max-resident-memory", max_resident_memory},
+      {"max-streams", max_streams},
+      {"max-rank", max_rank},
+      {"max-nesting", max_nesting},
+      {"max-name-size", max_name_size},
+      {"max-programs", max_programs},
+      {"min-transfer-rate", min_transfer_rate},
+      {"max-run-time", absl::ToInt64Milliseconds(max_run_time)},
+      {"max-backlog", absl::ToInt64Milliseconds(max_backlog)},
+      {"time-slice", absl::ToInt64Milliseconds(time_slice)},
       {"max-nodes", max_nodes},
       {"max-outputs", max_outputs},
       {"max-iterations", max_iterations},
@@ -358,6 +404,7 @@ std::variant<Options, int> ParseOptions(int argc, char** argv, int available_thr
     std::cerr << "tensord: " << status.message() << '\n';
     return kUsageError;
   }
+  DeriveSizes(options);
   return options;
 }
 

@@ -33,17 +33,28 @@ struct Options {
   uint64_t max_memory = 0;
   uint64_t max_gpu_memory = 0;
   absl::Duration gpu_timeout;
+  absl::Duration time_slice;
 
   uint64_t max_message_size = 0;
   uint64_t max_values_size = 0;
+  uint64_t max_receive_memory = 0;
+  uint64_t max_resident_memory = 0;
   uint64_t max_requests = 0;
+  uint64_t max_streams = 0;
+  uint64_t max_rank = 0;
+  uint64_t max_nesting = 0;
+  uint64_t max_name_size = 0;
+  uint64_t max_programs = 0;
   uint64_t max_nodes = 0;
   uint64_t max_outputs = 0;
   uint64_t max_iterations = 0;
   bool optimize = true;
   uint64_t max_tensors = 0;
   absl::Duration max_queue_wait;
+  absl::Duration max_backlog;
+  absl::Duration max_run_time;
   absl::Duration stall_timeout;
+  uint64_t min_transfer_rate = 0;
 
   absl::Duration drain_delay;
   absl::Duration drain_timeout;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "kernels/runtime/thread_work.h"
 #include "server/models/program_rewrite.h"
 #include "server/store/signature.h"
 
@@ -18,14 +19,6 @@ class StandIn final : public Buffer {
  public:
   StandIn() : Buffer(nullptr, 0, nullptr) {}
 };
-
-size_t CountNodes(absl::Span<const GraphNode> nodes) {
-  size_t count = nodes.size();
-  for (const GraphNode& node : nodes) {
-    for (const Body& body : node.graphs) count += CountNodes(body.nodes);
-  }
-  return count;
-}
 
 absl::StatusOr<Precision> ParsePrecision(std::string_view word) {
   if (word.empty()) return Precision::kFloat32;
@@ -66,6 +59,8 @@ Task<absl::Status> Complete(const Scheduler& scheduler, const Caller& caller,
   TD_CO_ASSIGN_OR_RETURN(
       const std::vector<Tensor> residents,
       co_await LookUp(scheduler.parts(), caller.scope, source, refs_needed == RefsNeeded::kAtLoad));
+  TD_CO_RETURN_IF_ERROR(scheduler.limits().CheckNesting(source.graph.nodes));
+  const Interruptible interruptible(caller.cancellation);
   TD_CO_RETURN_IF_ERROR(source.memory.Add(PlanBytes(source.graph)));
   TD_CO_RETURN_IF_ERROR(RewriteProgram(scheduler.parts(), parts));
   parts.bytes = source.memory.bytes();
@@ -85,9 +80,13 @@ Task<absl::StatusOr<ProgramPtr>> BuildProgram(Scheduler& scheduler, const Caller
   Program::Parts parts{.settings = std::move(settings),
                        .source = std::make_unique<ProgramSource>()};
   parts.source->memory = std::move(memory);
-  absl::Status status = read(*parts.source);
+  absl::Status status;
+  {
+    const Interruptible interruptible(caller.cancellation);
+    status = read(*parts.source);
+  }
   if (status.ok()) status = co_await Complete(scheduler, caller, refs_needed, parts);
-  if (!status.ok()) co_return Final(scheduler, parts.source->memory, status);
+  if (!status.ok()) co_return Final(scheduler, parts.source->memory, status, &caller);
   co_return std::make_shared<const Program>(std::move(parts));
 }
 
@@ -95,6 +94,7 @@ absl::StatusOr<ProgramSettings> ReadSettings(const Scheduler& scheduler, std::st
                                              std::string_view device, int max_batch,
                                              std::string_view precision) {
   TD_RETURN_IF_ERROR(CheckProgramName(name));
+  TD_RETURN_IF_ERROR(scheduler.limits().CheckNewName(name));
   if (max_batch < 0) return Invalid("max_batch is ", max_batch, ", but must be 0 or more");
   ProgramSettings settings{
       .name = std::string(name), .device = std::string(device), .max_batch = max_batch};
@@ -113,10 +113,6 @@ std::string_view PrecisionName(Precision precision) {
   return kPrecisionNames[static_cast<size_t>(precision)];
 }
 
-size_t PlanBytes(const Graph& graph) {
-  return 4096 + 1024 * CountNodes(graph.nodes) + 128 * graph.inputs.size();
-}
-
 absl::StatusOr<PlanPtr> CompileResident(const Scheduler& scheduler, const Graph& graph,
                                         const PlanOptions& options, Allowance& memory) {
   TD_ASSIGN_OR_RETURN(PlanPtr plan, Compile(graph, scheduler.parts().plans.registry(), options));
@@ -127,10 +123,10 @@ absl::StatusOr<PlanPtr> CompileResident(const Scheduler& scheduler, const Graph&
   return PlanPtr(both, plan.get());
 }
 
-absl::Status Final(const Scheduler& scheduler, const Allowance& memory,
-                   const absl::Status& failure) {
+absl::Status Final(const Scheduler& scheduler, const Allowance& memory, const absl::Status& failure,
+                   const Caller* caller) {
   if (!absl::IsUnavailable(failure)) return failure;
-  const absl::Status whole = scheduler.parts().admission.TryAdmit(memory.asked()).status();
+  const absl::Status whole = scheduler.parts().admission.TryAdmit(memory.asked(), caller).status();
   return absl::IsResourceExhausted(whole) ? whole : failure;
 }
 

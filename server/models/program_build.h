@@ -27,17 +27,14 @@ absl::StatusOr<ProgramSettings> ReadSettings(const Scheduler& scheduler, std::st
 absl::Status CheckProgramName(std::string_view name);
 std::string_view PrecisionName(Precision precision);
 
-// An estimate of what a plan takes beside its constants.
-size_t PlanBytes(const Graph& graph);
-
 // Compiles a graph of a program, once its PlanBytes are in `memory`. The plan takes those and what
 // else it needs, and holds them as resident.
 absl::StatusOr<PlanPtr> CompileResident(const Scheduler& scheduler, const Graph& graph,
                                         const PlanOptions& options, Allowance& memory);
 
 // `failure`, unless it says to try again later and `memory` has asked for more than can ever fit.
-absl::Status Final(const Scheduler& scheduler, const Allowance& memory,
-                   const absl::Status& failure);
+absl::Status Final(const Scheduler& scheduler, const Allowance& memory, const absl::Status& failure,
+                   const Caller* caller = nullptr);
 
 // Counts all of `memory` as resident for as long as the result lives.
 absl::StatusOr<BufferPtr> HoldResident(const Scheduler& scheduler, Reservation memory);

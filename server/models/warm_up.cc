@@ -48,7 +48,9 @@ class WarmRun final : public RunPeer {
     Caller own{.scope = caller.scope, .cancellation = Cancellation(deadline)};
     RunOutcome outcome;
     return Wait(scheduler.Run(spec_, own, *this, outcome), [&] {
-      if (caller.cancellation.stopped()) own.cancellation.Cancel();
+      if (!caller.cancellation.stopped()) return;
+      own.cancellation.Cancel();
+      scheduler.DropStopped();
     });
   }
 

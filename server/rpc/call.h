@@ -9,6 +9,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "server/schedule/fair_count.h"
 #include "server/schedule/request.h"
 
 namespace tensord {
@@ -46,6 +47,12 @@ class Call {
   virtual void WriteLast(absl::Cord message) = 0;
   // Waits until at most `bytes` are queued. Fails if the client is gone.
   virtual void AwaitBacklog(size_t bytes, absl::AnyInvocable<void(absl::Status) &&> done) = 0;
+
+  // Counts the handler's present message, if that grew much when it was parsed.
+  FairCount::Part& parsed() { return parsed_; }
+
+ private:
+  FairCount::Part parsed_;
 };
 
 }  // namespace tensord

@@ -44,7 +44,7 @@ GrpcCall::GrpcCall(Service& service, grpc::CallbackServerContext& context, std::
       context_(context),
       on_over_(std::move(on_over)),
       method_(MethodNumber(path)),
-      caller_{.cancellation = Cancellation(Deadline(context))} {}
+      caller_{.cancellation = Cancellation(Deadline(context)), .deadline = Deadline(context)} {}
 
 // The gate of credentials.h has passed the token, but cannot hand on what it found.
 void GrpcCall::Identify(const Tokens* tokens) {
@@ -83,6 +83,7 @@ std::shared_ptr<const Caller> GrpcCall::CallerUntil(absl::Time deadline) {
       new Caller{.scope = caller_.scope,
                  .cancellation = Cancellation(std::min(deadline, Deadline(context_))),
                  .client = caller_.client});
+  caller->deadline = std::min(deadline, caller_.deadline);
   const absl::MutexLock lock(hurried_mutex_);
   std::erase_if(hurried_, [](const std::weak_ptr<Caller>& other) { return other.expired(); });
   hurried_.push_back(caller);
@@ -103,11 +104,11 @@ void GrpcCall::WillWrite(size_t bytes) {
   service_.metrics.CountSent(bytes);
   const absl::MutexLock lock(watch_mutex_);
   watched_bytes_ = bytes;
-  watched_since_ = absl::Now();
 }
 
 void GrpcCall::Written() {
   const absl::MutexLock lock(watch_mutex_);
+  download_.Moved(watched_bytes_.value_or(0));
   watched_bytes_.reset();
 }
 
@@ -132,22 +133,15 @@ void GrpcCall::Over() {
   on_over(this);
 }
 
-absl::Status GrpcCall::Stalled(std::string_view what, absl::Duration timeout) {
-  return MakeError(absl::StatusCode::kDeadlineExceeded, "STALLED", "stall-timeout",
-                   absl::StrCat("the client ", what, " for ", absl::FormatDuration(timeout),
-                                " (--stall-timeout)"));
-}
-
 void GrpcCall::Inspect(absl::Duration stall_timeout) {
   absl::ReleasableMutexLock lock(watch_mutex_);
-  if (!watched_bytes_) return;
-  // Nothing shows progress within a message, so a large one gets longer.
-  const absl::Duration allowed = stall_timeout * (1 + *watched_bytes_ / kMaxStreamMessage);
-  if (absl::Now() - watched_since_ <= allowed) return;
+  const absl::Status status =
+      download_.Inspect(service_, caller_, watched_bytes_, stall_timeout, "read its reply");
+  if (status.ok()) return;
   grpc_call* call = context_.c_call();
   grpc_call_ref(call);
   lock.Release();
-  const std::string why(Stalled("read nothing", stall_timeout).message());
+  const std::string why(status.message());
   grpc_call_cancel_with_status(call, GRPC_STATUS_DEADLINE_EXCEEDED, why.c_str(), nullptr);
   grpc_call_unref(call);
 }

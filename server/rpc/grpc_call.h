@@ -6,6 +6,7 @@
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/server_context.h"
 #include "server/access/tokens.h"
+#include "server/rpc/pace.h"
 #include "server/rpc/service.h"
 
 namespace tensord {
@@ -59,7 +60,6 @@ class GrpcCall : public Call {
 
   Service& service() const { return service_; }
   grpc::CallbackServerContext& context() const { return context_; }
-  static absl::Status Stalled(std::string_view what, absl::Duration timeout);
 
  private:
   Service& service_;
@@ -74,8 +74,8 @@ class GrpcCall : public Call {
   // A write under way also means that the context is still there.
   absl::Mutex watch_mutex_;
   std::optional<size_t> watched_bytes_ ABSL_GUARDED_BY(watch_mutex_);
+  Pace download_ ABSL_GUARDED_BY(watch_mutex_);
   bool over_ ABSL_GUARDED_BY(watch_mutex_) = false;  // The context may be gone.
-  absl::Time watched_since_ ABSL_GUARDED_BY(watch_mutex_);
 };
 
 }  // namespace tensord

@@ -70,7 +70,10 @@ class Health::Reactor final : public grpc::ServerGenericBidiReactor {
 
   void OnReadDone(bool ok) override {
     HealthCheckRequest request;
-    ok = ok && buffer_.Length() <= kLargestRequest && request.ParseFromString(ToCord(buffer_));
+    // A compressed request is not inflated, and is taken to ask about the whole server.
+    if (ok && !IsCompressed(buffer_)) {
+      ok = buffer_.Length() <= kLargestRequest && request.ParseFromString(ToCord(buffer_));
+    }
     buffer_.Clear();
     const absl::MutexLock lock(health_.mutex_);
     if (!ok) return End({grpc::StatusCode::INVALID_ARGUMENT, "there is no HealthCheckRequest"});

@@ -2,6 +2,7 @@
 
 #include "formats/wire_fields.h"
 #include "formats/wire_weight.h"
+#include "kernels/runtime/thread_work.h"
 
 namespace tensord {
 namespace {
@@ -18,21 +19,27 @@ absl::Status Unparsable(const google::protobuf::Descriptor& type) {
 
 Task<absl::StatusOr<std::optional<size_t>>> Receive(Service& service, Call& call, Call::Wait wait,
                                                     google::protobuf::Message& into) {
+  if (wait == Call::Wait::kIdle) call.parsed().reset();
   const auto read = [&](auto done) { call.Read(wait, std::move(done)); };
   TD_CO_ASSIGN_OR_RETURN(const std::optional<absl::Cord> wire,
                          co_await Await<Call::Received>(read));
   if (!wire) co_return std::nullopt;
+  WorkFor(call.caller().client);
   const size_t limit = service.limits.max_values_size;
   const google::protobuf::Descriptor& type = *into.GetDescriptor();
   if (WeighsMoreThan(*wire, type, std::min(limit, kLightMessage))) {
     co_await MoveTo(service.workers());
-    if (WeighsMoreThan(*wire, type, limit)) {
+    const size_t weight = Weigh(*wire, type, limit);
+    if (weight > limit) {
       co_return LimitExceeded(
           "max-values-size",
           absl::StrCat("send large tensors as data or in chunks: a message may hold ",
                        FormatBytes(limit), " of values, attributes, nodes and names, at ",
                        kBytesPerValue, " bytes a number, and this one holds more"));
     }
+    TD_CO_ASSIGN_OR_RETURN(FairCount::Part room,
+                           RoomToSwell(service, call.caller(), kParsedPerWeight * weight));
+    if (wait == Call::Wait::kIdle) call.parsed() = std::move(room);
   }
   if (!into.ParseFromString(*wire)) co_return Unparsable(type);
   co_return wire->size();

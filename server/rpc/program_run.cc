@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernels/runtime/thread_work.h"
 #include "server/models/program_build.h"
 #include "server/store/signature.h"
 
@@ -103,12 +104,14 @@ absl::Status ProgramRun::Bind(const v1::RunRequest& request, RunSpec& spec,
 Task<absl::StatusOr<PlanPtr>> ProgramRun::Compile(Service& service, const Caller& caller) {
   TD_CO_ASSIGN_OR_RETURN(Reservation first, co_await service.scheduler.Reserve(
                                                 caller, PlanBytes(program_->source().graph)));
+  WorkFor(caller.client);
   co_await MoveTo(service.workers());
   if (PlanPtr meanwhile = program_->FindPlan(variant_)) co_return meanwhile;
   Allowance memory(std::move(first));
+  const Interruptible interruptible(caller.cancellation);
   absl::StatusOr<PlanPtr> plan = CompileResident(service.scheduler, program_->GraphFor(variant_),
                                                  program_->OptionsFor(variant_), memory);
-  if (!plan.ok()) co_return InProgram(Final(service.scheduler, memory, plan.status()));
+  if (!plan.ok()) co_return InProgram(Final(service.scheduler, memory, plan.status(), &caller));
   program_->KeepPlan(variant_, *plan);
   co_return plan;
 }

@@ -34,11 +34,16 @@ class Load {
     constexpr size_t kBesideMessage = 4096;
     TD_CO_ASSIGN_OR_RETURN(const size_t size, co_await ReceiveFirst(service_, call_, first_));
     TD_CO_RETURN_IF_ERROR(CheckSettings());
+    const Caller& caller = call_.caller();
+    TD_CO_RETURN_IF_ERROR(service_.programs.CheckRoom(caller.scope, first_.name()));
+    TD_CO_ASSIGN_OR_RETURN(const FairCount::Part counted, service_.scheduler.CountRequest(caller));
+    Admission::Change change(service_.scheduler.parts().admission, caller);
+    change.WillFree(service_.programs.CostOf(caller.scope, first_.name()));
     TD_CO_ASSIGN_OR_RETURN(Reservation memory, co_await service_.scheduler.Reserve(
                                                    call_.caller(), size + kBesideMessage));
     memory_ = Allowance(std::move(memory));
     const absl::Status received = co_await ReceivePieces();
-    if (!received.ok()) co_return Final(service_.scheduler, memory_, received);
+    if (!received.ok()) co_return Final(service_.scheduler, memory_, received, &caller);
     co_await MoveTo(service_.workers());
     const auto read = [this](ProgramSource& source) { return Read(source); };
     // A graph may be loaded before the tensors that it refers to.
@@ -47,6 +52,8 @@ class Load {
         service_.scheduler, call_.caller(), settings_, std::move(memory_), read, refs_needed);
     if (!program.ok()) co_return Within("program " + Quote(first_.name()), program.status());
     TD_CO_RETURN_IF_ERROR(call_.caller().cancellation.status());
+    change.WillFree(service_.programs.CostOf(caller.scope, first_.name()));
+    TD_CO_RETURN_IF_ERROR(change.WillAdd(Usage::Cost((*program)->bytes())));
     v1::LoadProgramResponse response;
     TD_CO_ASSIGN_OR_RETURN(const uint64_t version,
                            service_.programs.Put(call_.caller().scope, *program));

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "grpcpp/impl/server_callback_handlers.h"
 #include "grpcpp/impl/service_type.h"
+#include "grpcpp/resource_quota.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "server/rpc/credentials.h"
@@ -97,6 +98,9 @@ class GrpcServer final : public RpcServer, private grpc::CallbackGenericService 
     builder.RegisterService(&infer_);
     builder.RegisterCallbackGenericService(this);
     builder.SetMaxReceiveMessageSize(static_cast<int>(service_.limits.max_message_size));
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // See inflate.h.
+    // gRPC takes in a whole message before anybody sees its size. Past this it ends calls itself.
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(service_.limits.max_receive_memory));
     // A second server on the port must fail, not share the calls.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);

@@ -170,6 +170,7 @@ Task<absl::Status> HandleRun(Service& service, Call& call) {
 
 Task<absl::Status> HandleRunStream(Service& service, Call& call) {
   static std::atomic<uint64_t> streams = 0;
+  TD_CO_ASSIGN_OR_RETURN(const FairCount::Part counted, CountStream(service, call.caller()));
   Scope& scope = call.caller().scope;
   scope.temp_space = absl::StrCat("tmp/", ++streams);
   const absl::Cleanup drop_temporaries = [&] { service.store().DropSpace(scope.temp_space); };

@@ -66,6 +66,23 @@ constexpr auto kMethods = std::to_array<Method>({
 
 absl::Span<const Method> Methods() { return kMethods; }
 
+absl::StatusOr<FairCount::Part> CountStream(Service& service, const Caller& caller) {
+  if (FairCount::Part part = service.streams.TryTake(caller.client)) return part;
+  return MakeError(absl::StatusCode::kUnavailable, "OVERLOADED", "max-streams",
+                   absl::StrCat("the server is overloaded: this client can have no more of the ",
+                                service.streams.limit(),
+                                " streams that may be open (--max-streams); try again later"));
+}
+
+absl::StatusOr<FairCount::Part> RoomToSwell(Service& service, const Caller& caller, size_t bytes) {
+  if (FairCount::Part part = service.swollen.TryTake(caller.client, bytes)) return part;
+  return MakeError(
+      absl::StatusCode::kUnavailable, "OVERLOADED", "max-receive-memory",
+      absl::StrCat("the server is overloaded: this client can have no more of the ",
+                   FormatBytes(service.swollen.limit()), " for messages that swell when they are ",
+                   "inflated or parsed (half of --max-receive-memory); try again later"));
+}
+
 Gauges ReadGauges(const Scheduler::Parts& parts) {
   const Store::Totals totals = parts.store.totals();
   Gauges gauges{.waiting_for_memory = parts.admission.waiting(),

@@ -19,6 +19,8 @@ class ModelFolder;
 struct MessageLimits {
   size_t max_message_size = size_t{256} << 20;
   size_t max_values_size = size_t{16} << 20;
+  size_t max_receive_memory = size_t{1} << 30;
+  size_t min_transfer_rate = size_t{64} << 10;
 };
 
 // All of it outlives every call.
@@ -27,6 +29,8 @@ struct Service {
   Programs& programs;
   Metrics& metrics;
   MessageLimits limits;
+  FairCount& streams;
+  FairCount& swollen;  // The bytes of messages that were inflated, or grew much when parsed.
   ModelFolder* models = nullptr;  // Null without --model-dir.
 
   // For ListOps and GetServerInfo.
@@ -40,6 +44,11 @@ struct Service {
   Workers& workers() const { return scheduler.parts().workers; }
   Store& store() const { return scheduler.parts().store; }
 };
+
+// One of --max-streams, for a call that may stay open and idle.
+absl::StatusOr<FairCount::Part> CountStream(Service& service, const Caller& caller);
+// Bytes of Service::swollen.
+absl::StatusOr<FairCount::Part> RoomToSwell(Service& service, const Caller& caller, size_t bytes);
 
 // The CPU's figures for memory are admission's.
 Gauges ReadGauges(const Scheduler::Parts& parts);

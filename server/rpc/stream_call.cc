@@ -1,6 +1,7 @@
 #include "server/rpc/stream_call.h"
 
 #include "formats/byte_buffer.h"
+#include "server/rpc/inflate.h"
 
 namespace tensord {
 
@@ -18,7 +19,6 @@ void StreamCall::Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) {
     const absl::MutexLock lock(mutex_);
     reader_ = std::move(done);
     wait_ = wait;
-    if (wait == Wait::kOwed) read_since_ = absl::Now();
   }
   StartRead(&incoming_);
 }
@@ -26,11 +26,14 @@ void StreamCall::Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) {
 void StreamCall::OnReadDone(bool ok) {
   absl::ReleasableMutexLock lock(mutex_);
   auto reader = std::exchange(reader_, nullptr);
+  if (ok) upload_.Moved(incoming_.Length());
   lock.Release();
   if (reader == nullptr) return;
   if (ok) {
+    const bool packed = IsCompressed(incoming_);
     absl::Cord message = ToCord(incoming_);
     service().metrics.CountReceived(message.size());
+    if (packed) return Inflate(service(), caller(), std::move(message), std::move(reader));
     std::move(reader)(std::move(message));
   } else if (context().IsCancelled() || caller().cancellation.stopped()) {
     std::move(reader)(Gone());
@@ -124,15 +127,17 @@ void StreamCall::OnDone() {
 
 void StreamCall::Inspect(absl::Duration stall_timeout) {
   GrpcCall::Inspect(stall_timeout);
-  const absl::Time now = absl::Now();
   absl::ReleasableMutexLock lock(mutex_);
-  if (reader_ == nullptr) return;
-  const bool idle = wait_ == Wait::kIdle;
-  if (idle ? !service().scheduler.draining() : now - read_since_ <= stall_timeout) return;
+  const bool owed = reader_ != nullptr && wait_ == Wait::kOwed;
+  absl::Status status =
+      upload_.Inspect(service(), caller(), owed ? std::optional<size_t>(0) : std::nullopt,
+                      stall_timeout, "send the chunks that it owed");
+  if (reader_ != nullptr && !owed && service().scheduler.draining()) status = DrainingError();
+  if (status.ok()) return;
   // gRPC's read stays open until the call ends, and is then ignored.
   auto reader = std::exchange(reader_, nullptr);
   lock.Release();
-  std::move(reader)(idle ? DrainingError() : Stalled("owed chunks but sent none", stall_timeout));
+  std::move(reader)(std::move(status));
 }
 
 }  // namespace tensord

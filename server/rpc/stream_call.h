@@ -40,7 +40,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor, public GrpcCall 
   absl::Mutex mutex_;
   absl::AnyInvocable<void(Received) &&> reader_ ABSL_GUARDED_BY(mutex_);
   Wait wait_ ABSL_GUARDED_BY(mutex_) = Wait::kIdle;
-  absl::Time read_since_ ABSL_GUARDED_BY(mutex_);
+  Pace upload_ ABSL_GUARDED_BY(mutex_);
 
   std::vector<absl::Cord> queue_ ABSL_GUARDED_BY(mutex_);
   size_t next_ ABSL_GUARDED_BY(mutex_) = 0;     // The first in the queue that is not sent.

@@ -111,7 +111,10 @@ class Upload final : public RunPeer, public ChunkReader {
 };
 
 Task<absl::Status> DownloadChunks(Service& service, Call& call, const Tensor& tensor) {
-  const size_t window = std::min(kDownloadWindow, service.scheduler.parts().admission.limit() / 8);
+  size_t window = std::min(kDownloadWindow, service.scheduler.parts().admission.limit() / 8);
+  if (const size_t quota = call.caller().scope.quota; quota != 0) {
+    window = std::min(window, Admission::Headroom(quota) / 2);
+  }
   for (size_t offset = 0; offset < tensor.bytes(); offset += window) {
     TD_CO_RETURN_IF_ERROR(co_await Backlog(call, window));
     const size_t bytes = std::min(window, tensor.bytes() - offset);

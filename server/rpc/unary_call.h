@@ -4,6 +4,7 @@
 #include "formats/byte_buffer.h"
 #include "grpcpp/support/server_callback.h"
 #include "server/rpc/grpc_call.h"
+#include "server/rpc/inflate.h"
 
 namespace tensord {
 
@@ -15,12 +16,16 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
   UnaryCall(Service& service, grpc::CallbackServerContext& context, std::string_view path,
             OnOver on_over, grpc::ByteBuffer& request, grpc::ByteBuffer& reply)
       : GrpcCall(service, context, path, std::move(on_over)),
+        packed_(IsCompressed(request)),
         request_(ToCord(request)),
         reply_(reply) {}
 
   void Read(Wait /*wait*/, absl::AnyInvocable<void(Received) &&> done) override {
     if (request_) service().metrics.CountReceived(request_->size());
-    std::move(done)(std::exchange(request_, std::nullopt));
+    std::optional<absl::Cord> message = std::exchange(request_, std::nullopt);
+    if (packed_ && message)
+      return Inflate(service(), caller(), *std::move(message), std::move(done));
+    std::move(done)(std::move(message));
   }
   void Write(absl::Cord message) override { WriteLast(std::move(message)); }
   void WriteLast(absl::Cord message) override {
@@ -39,6 +44,7 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
     Over();
   }
 
+  const bool packed_;
   std::optional<absl::Cord> request_;
   grpc::ByteBuffer& reply_;
 };

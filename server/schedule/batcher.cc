@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/runtime/thread_work.h"
 #include "server/schedule/joined_run.h"
 #include "server/schedule/row_shapes.h"
 
@@ -15,6 +16,8 @@ constexpr int kGpuExecutions = 2;
 constexpr int kGpuLookups = 4;
 // What is remembered of shapes that no run uses is dropped each time this much has been added.
 constexpr size_t kMostNewShapeBytes = size_t{1} << 20;
+// How long the executions of some clients may keep all others out of a lane on the CPU.
+constexpr absl::Duration kLongestClosure = absl::Seconds(1);
 
 enum class Verdict : uint8_t {
   kInLane,   // Run alone, and then leave the lane.
@@ -35,6 +38,7 @@ struct Batcher::Member {
   const Run& run;
   std::shared_ptr<RowShapes> shapes;
   int width = 1;
+  uint64_t round = 0;
   Lane* lane = nullptr;  // While it runs alone in one.
   absl::Time waits_since;
   absl::AnyInvocable<void(Verdict) &&> resume;
@@ -68,6 +72,7 @@ Task<absl::StatusOr<Tensors>> Batcher::Execute(const Run& run) {
       Wait(member);
     };
     const Verdict verdict = co_await Await<Verdict>(wait);
+    WorkFor(run.client);
     if (verdict == Verdict::kJoined) co_return std::move(member.outputs);
   }
   absl::StatusOr<Tensors> outputs;
@@ -80,7 +85,7 @@ Task<absl::StatusOr<Tensors>> Batcher::Execute(const Run& run) {
     const absl::MutexLock lock(mutex_);
     member.shapes->See(*outputs, member.rows());
   }
-  if (member.lane != nullptr) Leave(*member.lane, member.width, 1);
+  if (member.lane != nullptr) Leave(*member.lane, member.width, 1, run.client);
   co_return outputs;
 }
 
@@ -129,8 +134,34 @@ bool Batcher::TryEnter(Member& member) {
   if (lane.room <= 0 || !lane.waiting.empty()) return false;
   lane.room -= member.width;
   ++lane.running;
+  lane.leaders.push_back(run.client);
   member.lane = &lane;
   return true;
+}
+
+void Batcher::Enqueue(Lane& lane, Member& member) {
+  std::deque<Member*>& waiting = lane.waiting;
+  if (waiting.empty()) {
+    lane.moved = member.waits_since;
+  } else {
+    const auto own = std::find_if(waiting.rbegin(), waiting.rend(), [&](const Member* other) {
+      return other->run.client == member.run.client;
+    });
+    member.round = (own != waiting.rend() ? *own : waiting.front())->round + 1;
+  }
+  waiting.insert(std::ranges::upper_bound(waiting, member.round, {}, &Member::round), &member);
+}
+
+bool Batcher::Unblock(Lane& lane, absl::Time now) {
+  if (!lane.on_host || lane.serving || now - lane.moved < kLongestClosure) return false;
+  const auto outsider = std::ranges::find_if(lane.waiting, [&](const Member* member) {
+    return std::ranges::count(lane.leaders, member->run.client) == 0;
+  });
+  if (outsider == lane.waiting.end()) return false;
+  (*outsider)->round = lane.waiting.front()->round;
+  std::rotate(lane.waiting.begin(), outsider, outsider + 1);
+  ++servers_;
+  return lane.serving = true;
 }
 
 void Batcher::Wait(Member& member) {
@@ -140,7 +171,7 @@ void Batcher::Wait(Member& member) {
   // Under the lock, so that a cancellation is seen either here or by DropStopped.
   const bool stopped = member.stopped();
   if (!stopped) {
-    lane.waiting.push_back(&member);
+    Enqueue(lane, member);
     ++counts_.waiting;
   }
   const bool serve = Advance(lane);
@@ -149,8 +180,9 @@ void Batcher::Wait(Member& member) {
   if (stopped) member.Resume(Verdict::kOutside);
 }
 
-void Batcher::Leave(Lane& lane, int width, size_t runs) {
+void Batcher::Leave(Lane& lane, int width, size_t runs, uint64_t leader) {
   absl::ReleasableMutexLock lock(mutex_);
+  lane.leaders.erase(std::ranges::find(lane.leaders, leader));
   lane.room += width;
   lane.running -= runs;
   const bool serve = Advance(lane);
@@ -219,6 +251,8 @@ void Batcher::Gather(Lane& lane, Batch& batch) {
   counts_.waiting -= taken;
   lane.room -= batch.width;
   lane.running += taken;
+  lane.leaders.push_back(oldest->run.client);
+  lane.moved = now;
 }
 
 void Batcher::StartServing(Lane& lane) {
@@ -227,7 +261,11 @@ void Batcher::StartServing(Lane& lane) {
   constexpr int kMostNested = 8;
   thread_local int nested = 0;
   if (lane.on_host || nested >= kMostNested) {
+    // As the server's own work, or the lane would wait for the share of whoever left it last.
+    const uint64_t client = WorkingFor();
+    WorkFor(0);
     parts_.workers.Post([this, &lane] { Serve(lane); });
+    WorkFor(client);
     return;
   }
   ++nested;
@@ -251,12 +289,14 @@ Detached Batcher::Serve(Lane& lane) {
     batch.members[0]->lane = &lane;
     batch.members[0]->Resume(Verdict::kInLane);
   } else if (!batch.members.empty()) {
+    const uint64_t leader = batch.members[0]->run.client;
+    WorkFor(leader);
     const bool joined = co_await RunBatch(batch);
     // Before leaving, so that streams' next runs find each other waiting.
     for (Member* member : batch.members) {
       member->Resume(joined ? Verdict::kJoined : Verdict::kOutside);
     }
-    Leave(lane, batch.width, batch.members.size());
+    Leave(lane, batch.width, batch.members.size(), leader);
   }
   const absl::MutexLock lock(mutex_);
   --servers_;
@@ -310,6 +350,8 @@ Task<bool> Batcher::RunBatch(Batch& batch) {
 
 void Batcher::DropStopped() {
   std::vector<Member*> gone;
+  std::vector<Lane*> unblocked;
+  const absl::Time now = absl::Now();
   {
     const absl::MutexLock lock(mutex_);
     // A lane that is left without waiting runs is served or has an execution, which will end it.
@@ -319,12 +361,14 @@ void Batcher::DropStopped() {
         if (stopped) gone.push_back(member);
         return stopped;
       });
+      if (Unblock(lane, now)) unblocked.push_back(&lane);
     }
     counts_.waiting -= gone.size();
     for (Batch* batch : running_) {
       if (std::ranges::all_of(batch->members, &Member::stopped)) batch->cancellation.Cancel();
     }
   }
+  for (Lane* lane : unblocked) StartServing(*lane);
   if (gone.empty()) return;
   // Not here, where gRPC may hold locks, and not in the pool, which may be what they wait for.
   static constexpr auto kAtOnce = [] { return true; };

@@ -17,8 +17,9 @@ namespace tensord {
 class RowShapes;
 
 // Executes joinable runs. Each program or table has a lane on each device, which lets in only as
-// many executions as keep the device busy. A run that finds room starts at once. The others wait in
-// order, and when room comes the oldest takes along all that can be joined with it. Thread-safe.
+// many executions as keep the device busy. A run that finds room starts at once. The others wait,
+// in rounds of one for each client, and when room comes the first takes along all that can be
+// joined with it. Thread-safe.
 class Batcher {
  public:
   // A run that holds its memory, and whose inputs are at the device. All of it outlives Execute.
@@ -31,6 +32,7 @@ class Batcher {
     const ExecutionContext& context;  // For running alone.
     RunPeer& peer;
     RunOutcome& outcome;  // Gets the facts of the batch.
+    uint64_t client;
   };
 
   // Both outlive it.
@@ -58,12 +60,14 @@ class Batcher {
     bool serving = false;  // Serve is about to take runs.
     size_t running = 0;    // Runs, not executions.
     std::deque<Member*> waiting;
+    std::vector<uint64_t> leaders;              // The client of the first run of each execution.
+    absl::Time moved = absl::InfiniteFuture();  // When a run last began to wait alone, or began.
   };
 
   // Returns false if the run must wait.
   bool TryEnter(Member& member);
   void Wait(Member& member);
-  void Leave(Lane& lane, int width, size_t runs);
+  void Leave(Lane& lane, int width, size_t runs, uint64_t leader);
   void StartServing(Lane& lane);
   // Runs the oldest run that waits, with those that can join it.
   Detached Serve(Lane& lane);
@@ -73,6 +77,9 @@ class Batcher {
   std::shared_ptr<RowShapes> ShapesOf(const Run& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Lane& LaneOf(const Run& run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Gather(Lane& lane, Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  static void Enqueue(Lane& lane, Member& member);
+  // Lets another client's run into a lane that long executions have kept closed.
+  bool Unblock(Lane& lane, absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns whether the caller must call StartServing. If not, the lane may be gone.
   bool Advance(Lane& lane) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

@@ -28,6 +28,7 @@ struct Caller {
   // Callers with the same number share one fair part of the server. 0 is the server itself.
   uint64_t client = 0;
   CallRecord* record = nullptr;  // For the log and traces; null if there is no call.
+  absl::Time deadline = absl::InfiniteFuture();  // The cancellation's, if it is known.
 };
 
 // All text is borrowed from the message.

@@ -234,7 +234,7 @@ Task<absl::StatusOr<BufferPtr>> RunInputs::Replicate(Resident& resident, const B
     };
     copy = co_await Await<absl::StatusOr<BufferPtr>>(import);
   }
-  const bool keep = copy.ok() && parts_.admission.MakeResident(**copy).ok();
+  const bool keep = copy.ok() && parts_.admission.MakeResident(**copy, /*is_replica=*/true).ok();
   resident.FinishCopy(gpu, keep ? *copy : nullptr);
   co_return copy;
 }

@@ -45,6 +45,7 @@ class RunInputs {
   bool slow_to_fill() const;
   absl::Status FillInline(Reservation& reservation);
 
+  size_t chunked_bytes() const { return chunked_bytes_; }
   bool has_chunks() const { return chunked_bytes_ != 0; }
   // Writes each chunk to the target's memory as it comes. Changes `target` to the CPU if it is a
   // full GPU that the client did not name.

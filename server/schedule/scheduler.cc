@@ -2,17 +2,22 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
+#include "kernels/runtime/thread_work.h"
 #include "server/schedule/batcher.h"
 #include "server/schedule/in_place.h"
 #include "server/schedule/line.h"
+#include "server/schedule/run_guard.h"
 #include "server/schedule/run_inputs.h"
 
 namespace tensord {
 namespace {
 
 constexpr size_t kLongWork = size_t{4} << 20;
+// What gRPC takes in of a stream's chunks before they are asked for.
+constexpr size_t kReceiveWindow = size_t{4} << 20;
+// A graph whose plan takes more than this waits for that memory.
+constexpr size_t kLargePlan = size_t{1} << 20;
 
 // The names that a run stores or releases.
 absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec,
@@ -38,7 +43,8 @@ absl::StatusOr<std::vector<std::string_view>> ChangedNames(const RunSpec& spec,
 class Running {
  public:
   Running(const Scheduler::Parts& parts, Turns& turns, Watcher& watcher, Batcher& batcher,
-          const RunSpec& spec, const Caller& caller, RunPeer& peer, RunOutcome& outcome)
+          const RunSpec& spec, const Caller& caller, RunPeer& peer, RunOutcome& outcome,
+          RunGuard& guard, Reservation planning)
       : parts_(parts),
         turns_(turns),
         batcher_(batcher),
@@ -47,6 +53,8 @@ class Running {
         peer_(peer),
         outcome_(outcome),
         plan_(*outcome.plan),
+        guard_(guard),
+        reservation_(std::move(planning)),
         inputs_(parts, spec, plan_, caller, peer),
         in_place_(parts, watcher, spec, caller.scope) {}
 
@@ -59,11 +67,15 @@ class Running {
     if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(co_await inputs_.ReadRefs());
     const bool updates = inputs_.ReadsAnyOf(changed_);
     TD_CO_RETURN_IF_ERROR(Prepare(updates));
+    reservation_ = {};
 
     // A run that waits must not keep old versions alive, and reads its refs anew afterwards.
     if (updates || inputs_.has_chunks()) ForgetRefs();
     const Admission::Request request{
-        .bytes = bytes_, .held_bytes = spec_.message_bytes, .cancellation = &caller_.cancellation};
+        .bytes = bytes_,
+        .held_bytes = spec_.message_bytes + std::min(inputs_.chunked_bytes(), kReceiveWindow),
+        .cancellation = &caller_.cancellation,
+        .caller = &caller_};
     absl::StatusOr<Reservation> granted = TryAdmit();
     if (!granted.ok()) {
       ForgetRefs();
@@ -79,11 +91,13 @@ class Running {
     if (updates) turn_ = co_await TakeTurn();
     if (!inputs_.refs_are_read()) TD_CO_RETURN_IF_ERROR(co_await inputs_.ReadRefs());
 
+    guard_.Begin();
     absl::StatusOr<Tensors> outputs = co_await Compute();
     if (!outputs.ok() && IsDeviceFull(outputs.status())) {
       outputs = co_await ComputeAgain(outputs.status());
     }
-    TD_CO_ASSIGN_OR_RETURN(outcome_.outputs, std::move(outputs));
+    TD_CO_RETURN_IF_ERROR(guard_.End(outputs));
+    outcome_.outputs = *std::move(outputs);
     if (in_place_.found()) in_place_.TakeOperands(outcome_.outputs);
     inputs_.Clear();
 
@@ -91,6 +105,7 @@ class Running {
     TD_CO_RETURN_IF_ERROR(peer_.BuildReply(outcome_, reservation_));
     if (changed_.empty()) co_return absl::OkStatus();
     if (!updates) turn_ = co_await TakeTurn();
+    TD_CO_RETURN_IF_ERROR(guard_.WillCommit(outcome_.outputs));
     co_return co_await Commit();
   }
 
@@ -103,6 +118,7 @@ class Running {
     Demand demand{
         .host_bytes = inputs_.sent_bytes(), .refs = inputs_.refs(), .is_put = spec_.is_put};
     if (known) {
+      const Interruptible interruptible(caller_.cancellation);
       TD_ASSIGN_OR_RETURN(binding_, parts_.plans.Bind(plan_, 0, inputs_.values()));
       demand.work_bytes = binding_->work_bytes;
       if (demand.work_bytes > kLongWork) peer_.WillTakeLong();
@@ -123,7 +139,7 @@ class Running {
       bytes_ = SaturatingAdd(bytes_, target_.device->HostScratchBytes(*first));
       bytes_ = SaturatingAdd(bytes_, HostBytes(plan_, 0, *first, target_.gpu == nullptr));
     }
-    return absl::OkStatus();
+    return guard_.Accept(plan_, binding_.get(), target_, changed_, inputs_.sent_bytes());
   }
 
   void ForgetRefs() {
@@ -131,7 +147,7 @@ class Running {
   }
 
   absl::StatusOr<Reservation> TryAdmit() {
-    absl::StatusOr<Reservation> granted = parts_.admission.TryAdmit(bytes_);
+    absl::StatusOr<Reservation> granted = parts_.admission.TryAdmit(bytes_, &caller_);
     if (!granted.ok() || spec_.line == nullptr) return granted;
     if (!spec_.line->IsFirst(spec_.place)) return absl::UnavailableError("");
     spec_.line->Leave(spec_.place);
@@ -170,7 +186,7 @@ class Running {
         .plans = parts_.plans,
         .device = *target_.device,
         .on_host = target_.gpu == nullptr,
-        .cancellation = caller_.cancellation,
+        .cancellation = guard_.cancellation(),
         .reservation = reservation_,
         .timing = outcome_.timing,
         .workers = &parts_.workers,
@@ -179,6 +195,7 @@ class Running {
 
   Task<absl::StatusOr<Tensors>> Compute() {
     outcome_.device = target_.device;
+    WorkFor(caller_.client);
     TD_CO_RETURN_IF_ERROR(caller_.cancellation.status());
     if (!only_plans() && !inputs_.UseCopiesAt(target_)) {
       const absl::Time start = absl::Now();
@@ -204,8 +221,8 @@ class Running {
     const std::optional<Joinable> joinable =
         AsJoinable(spec_, caller_.scope, plan_, binding_.get(), target_, inputs_);
     if (joinable) {
-      const Batcher::Run run{*joinable,        plan_,   binding_, target_,
-                             inputs_.values(), context, peer_,    outcome_};
+      const Batcher::Run run{*joinable, plan_, binding_, target_,       inputs_.values(),
+                             context,   peer_, outcome_, caller_.client};
       co_return co_await batcher_.Execute(run);
     }
     co_return co_await Execute(plan_, inputs_.values(), binding_, context);
@@ -265,6 +282,7 @@ class Running {
   RunPeer& peer_;
   RunOutcome& outcome_;
   const Plan& plan_;
+  RunGuard& guard_;
 
   std::vector<std::string_view> changed_;
   Target target_;
@@ -283,9 +301,13 @@ absl::Status DrainingError() {
                    "the server is shutting down and takes no new work; try another, or later");
 }
 
-Scheduler::Scheduler(const Parts& parts, int64_t max_requests)
+Scheduler::Scheduler(const Parts& parts, const RunLimits& limits)
     : parts_(parts),
-      max_requests_(max_requests),
+      limits_(limits),
+      requests_(limits.max_requests),
+      // Fewer runs than this may be just what keeps the threads busy.
+      workload_(limits.max_backlog, std::max(8, 2 * parts.workers.size())),
+      timer_(limits.max_run_time),
       turns_(parts.workers),
       batcher_(std::make_unique<Batcher>(parts_, watcher_)) {}
 
@@ -294,22 +316,39 @@ Scheduler::~Scheduler() = default;
 Task<absl::Status> Scheduler::Run(const RunSpec& spec, const Caller& caller, RunPeer& peer,
                                   RunOutcome& outcome) {
   if (draining()) co_return DrainingError();
-  const int64_t others = running_.fetch_add(1, std::memory_order_relaxed);
-  const absl::Cleanup leave = [&] { running_.fetch_sub(1, std::memory_order_relaxed); };
-  if (others >= max_requests_) {
-    co_return MakeError(absl::StatusCode::kUnavailable, "OVERLOADED", "max-requests",
-                        absl::StrCat("the server is overloaded: ", max_requests_,
-                                     " runs are under way (--max-requests); try again later"));
+  WorkFor(caller.client);
+  TD_CO_ASSIGN_OR_RETURN(const FairCount::Part counted, CountRequest(caller));
+  for (int i = 0; i < std::ssize(spec.inputs); ++i) {
+    const absl::Status status = limits_.CheckRank(spec.inputs[i].shape);
+    if (!status.ok()) co_return Within(peer.Describe(i), status);
   }
   outcome.plan = spec.plan;
+  Reservation planning;
   if (outcome.plan == nullptr) {
+    TD_CO_RETURN_IF_ERROR(limits_.CheckNesting(spec.graph.nodes));
+    if (const size_t bytes = PlanBytes(spec.graph); bytes > kLargePlan) {
+      peer.WillTakeLong();
+      TD_CO_ASSIGN_OR_RETURN(planning, co_await Reserve(caller, bytes));
+    }
+    const Interruptible interruptible(caller.cancellation);
     TD_CO_ASSIGN_OR_RETURN(outcome.plan, parts_.plans.Compile(spec.graph));
   }
-  Running running(parts_, turns_, watcher_, *batcher_, spec, caller, peer, outcome);
+  RunGuard guard(*this, spec, caller);
+  Running running(parts_, turns_, watcher_, *batcher_, spec, caller, peer, outcome, guard,
+                  std::move(planning));
   co_return co_await running.Go();
 }
 
+absl::StatusOr<FairCount::Part> Scheduler::CountRequest(const Caller& caller) {
+  if (FairCount::Part part = requests_.TryTake(caller.client)) return part;
+  return MakeError(absl::StatusCode::kUnavailable, "OVERLOADED", "max-requests",
+                   absl::StrCat("the server is overloaded: this client can have no more of the ",
+                                requests_.limit(),
+                                " runs that may be under way (--max-requests); try again later"));
+}
+
 void Scheduler::DropStopped() {
+  timer_.PassOnCancellations();
   parts_.admission.DropStopped();
   batcher_->DropStopped();
 }
@@ -326,7 +365,8 @@ Task<absl::StatusOr<int>> Scheduler::Delete(const Caller& caller,
 
 Task<absl::StatusOr<Reservation>> Scheduler::Reserve(const Caller& caller, size_t bytes) {
   const auto admit = [&](Admission::Granted done) {
-    parts_.admission.Admit({.bytes = bytes, .cancellation = &caller.cancellation}, std::move(done));
+    parts_.admission.Admit(
+        {.bytes = bytes, .cancellation = &caller.cancellation, .caller = &caller}, std::move(done));
   };
   co_return co_await Await<absl::StatusOr<Reservation>>(admit);
 }

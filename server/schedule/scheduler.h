@@ -8,9 +8,13 @@
 
 #include "kernels/runtime/plan_cache.h"
 #include "server/schedule/admission.h"
+#include "server/schedule/fair_count.h"
 #include "server/schedule/placement.h"
 #include "server/schedule/request.h"
+#include "server/schedule/run_limits.h"
+#include "server/schedule/run_timer.h"
 #include "server/schedule/watcher.h"
+#include "server/schedule/workload.h"
 #include "server/store/store.h"
 #include "server/store/turns.h"
 
@@ -38,7 +42,7 @@ class Scheduler {
     Placement& placement;
   };
 
-  Scheduler(const Parts& parts, int64_t max_requests);
+  Scheduler(const Parts& parts, const RunLimits& limits);
   ~Scheduler();
 
   // A run that fails has changed nothing, and may have left chunks unread.
@@ -52,6 +56,9 @@ class Scheduler {
   // Waits for memory, for what is not a run. The caller must hold none that only it can free.
   Task<absl::StatusOr<Reservation>> Reserve(const Caller& caller, size_t bytes);
 
+  // One of --max-requests, for a run or for other long work.
+  absl::StatusOr<FairCount::Part> CountRequest(const Caller& caller);
+
   // Ends the waits of runs that are cancelled or late, and stops batches that nobody waits for.
   void DropStopped();
   BatchCounts batch_counts() const;
@@ -61,16 +68,21 @@ class Scheduler {
   bool draining() const { return draining_.load(std::memory_order_relaxed); }
 
   const Parts& parts() const { return parts_; }
+  const RunLimits& limits() const { return limits_; }
+  Workload& workload() { return workload_; }
+  RunTimer& timer() { return timer_; }
   // For whoever writes to the store without a run.
   Turns& turns() { return turns_; }
 
  private:
   const Parts parts_;
-  const int64_t max_requests_;
+  const RunLimits limits_;
+  FairCount requests_;
+  Workload workload_;
+  RunTimer timer_;
   Turns turns_;
   Watcher watcher_;
   std::unique_ptr<Batcher> batcher_;
-  std::atomic<int64_t> running_ = 0;
   std::atomic<bool> draining_ = false;
 };
 

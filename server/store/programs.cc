@@ -34,7 +34,34 @@ absl::Status NoSuchVersion(std::string_view name, int64_t number,
 
 }  // namespace
 
-Programs::Programs() : last_version_(0) {}
+Programs::Programs(size_t max_programs, Usage* usage)
+    : max_programs_(max_programs), usage_(usage), last_version_(0) {}
+
+size_t Programs::CostOf(const Scope& scope, std::string_view name) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  const Named* named = FindIn(scope.space, name);
+  return named == nullptr || named->of_folder ? 0
+                                              : Usage::Cost(named->versions[0].program->bytes());
+}
+
+absl::Status Programs::CheckRoomLocked(const Scope& scope, std::string_view name) const {
+  if (count_ < max_programs_ || FindIn(scope.space, name) != nullptr) return absl::OkStatus();
+  return LimitExceeded("max-programs", absl::StrCat("the limit of ", max_programs_,
+                                                    " loaded programs is reached; unload one"));
+}
+
+absl::Status Programs::CheckRoom(const Scope& scope, std::string_view name) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return CheckRoomLocked(scope, name);
+}
+
+void Programs::Count(const Scope& scope, const Named& named, bool in) {
+  for (const Entry& entry : named.versions) {
+    const size_t cost = Usage::Cost(entry.program->bytes());
+    count_ = in ? count_ + 1 : count_ - 1;
+    if (usage_ != nullptr) usage_->Of(scope.space) += in ? cost : -cost;
+  }
+}
 
 const Programs::Named* Programs::FindIn(std::string_view space, std::string_view name) const {
   const auto names = spaces_.find(space);
@@ -103,9 +130,12 @@ absl::StatusOr<uint64_t> Programs::Put(const Scope& scope, ProgramPtr program) {
   std::vector<Entry> replaced;  // Freed after the lock is released.
   const absl::MutexLock lock(mutex_);
   TD_RETURN_IF_ERROR(CheckRightLocked(scope, program->name()));
+  TD_RETURN_IF_ERROR(CheckRoomLocked(scope, program->name()));
   Named& named = spaces_[scope.space][program->name()];
+  Count(scope, named, /*in=*/false);
   replaced.swap(named.versions);
   named.versions.push_back({std::move(program), NextVersion(last_version_)});
+  Count(scope, named, /*in=*/true);
   return last_version_;
 }
 
@@ -113,6 +143,7 @@ absl::Status Programs::Remove(const Scope& scope, std::string_view name) {
   absl::ReleasableMutexLock lock(mutex_);
   TD_RETURN_IF_ERROR(CheckRightLocked(scope, name));
   const auto removed = spaces_[scope.space].extract(name);
+  if (!removed.empty()) Count(scope, removed.mapped(), /*in=*/false);
   lock.Release();
   return removed.empty() ? NotFound(scope, name) : absl::OkStatus();
 }

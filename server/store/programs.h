@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/store/scope.h"
+#include "server/store/usage.h"
 
 namespace tensord {
 
@@ -24,7 +25,8 @@ class Programs {
     uint64_t version = 0;  // Of this loading; not the program's model_version.
   };
 
-  Programs();
+  // Both are about the programs of clients. `usage`, if there is one, outlives it.
+  explicit Programs(size_t max_programs = SIZE_MAX, Usage* usage = nullptr);
 
   // A `model_version` of 0 asks for the highest. NOT_FOUND suggests the nearest names.
   absl::StatusOr<std::shared_ptr<const Program>> Find(const Scope& scope, std::string_view name,
@@ -35,6 +37,11 @@ class Programs {
   // Whether the scope has the right to load or unload a program of this name. Put and Remove check
   // the same; this refuses before the work is done.
   absl::Status CheckRight(const Scope& scope, std::string_view name) const;
+
+  // What the scope's own program of this name adds to its usage; 0 if there is none.
+  size_t CostOf(const Scope& scope, std::string_view name) const;
+  // Whether --max-programs has room for it. Put checks the same.
+  absl::Status CheckRoom(const Scope& scope, std::string_view name) const;
 
   // A client's. Takes the place of any other of its name at one instant, and returns its version.
   absl::StatusOr<uint64_t> Put(const Scope& scope, std::shared_ptr<const Program> program);
@@ -62,7 +69,15 @@ class Programs {
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::Status NotFound(const Scope& scope, std::string_view name) const;
 
+  absl::Status CheckRoomLocked(const Scope& scope, std::string_view name) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Counts a client's name in, or out.
+  void Count(const Scope& scope, const Named& named, bool in) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const size_t max_programs_;
+  Usage* const usage_;
   mutable absl::Mutex mutex_;
+  size_t count_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::flat_hash_map<std::string, Space> spaces_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_version_ ABSL_GUARDED_BY(mutex_);
 };

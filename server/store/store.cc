@@ -22,7 +22,8 @@ bool Store::Entry::Expired() const {
          SteadyMillis() - last_use.load() > int64_t{idle_seconds} * 1000;
 }
 
-Store::Store(size_t max_tensors) : max_tensors_(max_tensors), last_version_(0) {}
+Store::Store(size_t max_tensors, Usage* usage)
+    : max_tensors_(max_tensors), usage_(usage), last_version_(0) {}
 
 Store::Entry* Store::Find(const Scope& scope, std::string_view name) {
   const auto space = spaces_.find(scope.SpaceOf(name));
@@ -92,6 +93,7 @@ absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
 void Store::Retire(Entry& entry, Graveyard& graveyard) {
   --totals_.tensors;
   totals_.bytes -= entry.resident->tensor().bytes();
+  if (entry.usage != nullptr) *entry.usage -= Usage::Cost(entry.resident->tensor().bytes());
   expiring_ -= entry.idle_seconds != 0;
   graveyard.push_back(std::move(entry.resident));
 }
@@ -223,6 +225,8 @@ absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
     entry.last_use = SteadyMillis();
     ++totals_.tensors;
     totals_.bytes += write.tensor.bytes();
+    if (entry.usage == nullptr && usage_ != nullptr) entry.usage = &usage_->Of(scope.space);
+    if (entry.usage != nullptr) *entry.usage += Usage::Cost(write.tensor.bytes());
     expiring_ += entry.idle_seconds != 0;
   }
   return released;
@@ -301,6 +305,17 @@ bool Store::DropReplicas(const Accelerator* place) {
     for (const auto& [name, entry] : names) any |= entry.resident->DropReplica(place);
   }
   return any;
+}
+
+size_t Store::CostOf(const Scope& scope, absl::Span<const std::string_view> names) {
+  const absl::flat_hash_set<std::string_view> distinct(names.begin(), names.end());
+  size_t cost = 0;
+  const absl::ReaderMutexLock lock(mutex_);
+  for (const std::string_view name : distinct) {
+    if (const Entry* entry = Find(scope, name))
+      cost += Usage::Cost(entry->resident->tensor().bytes());
+  }
+  return cost;
 }
 
 Store::Totals Store::totals() const {

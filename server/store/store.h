@@ -15,6 +15,7 @@
 #include "kernels/runtime/task.h"
 #include "server/store/resident.h"
 #include "server/store/scope.h"
+#include "server/store/usage.h"
 
 namespace tensord {
 
@@ -71,7 +72,8 @@ class Store {
     size_t promised_ = 0;
   };
 
-  explicit Store(size_t max_tensors);
+  // `usage`, if there is one, outlives it and is kept up to date.
+  explicit Store(size_t max_tensors, Usage* usage = nullptr);
 
   // Finds all at one instant, and counts that as a use of each. If one is held it waits, and goes
   // on in `workers`.
@@ -102,6 +104,8 @@ class Store {
   bool DropReplicas(const Accelerator* place);
 
   Totals totals() const;
+  // What those of the scope's own names that exist add to its usage.
+  size_t CostOf(const Scope& scope, absl::Span<const std::string_view> names);
 
  private:
   struct Entry {
@@ -110,6 +114,7 @@ class Store {
     std::atomic<int64_t> last_use = 0;  // Kept up only if idle_seconds is set.
 
     bool held = false;
+    std::atomic<size_t>* usage = nullptr;  // Its owner's.
 
     bool Expired() const;
   };
@@ -140,6 +145,7 @@ class Store {
   void Retire(Entry& entry, Graveyard& graveyard) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t max_tensors_;
+  Usage* const usage_;
   mutable absl::Mutex mutex_;
   std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mutex_);
   std::set<std::pair<std::string, std::string>> loading_ ABSL_GUARDED_BY(mutex_);  // Space, file.

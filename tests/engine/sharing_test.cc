@@ -5,6 +5,8 @@
 #include "gtest/gtest.h"
 #include "kernels/tensor/host_memory.h"
 #include "server/schedule/admission.h"
+#include "server/schedule/fair_count.h"
+#include "server/schedule/workload.h"
 #include "server/store/resident.h"
 #include "server/store/turns.h"
 
@@ -43,6 +45,12 @@ class AdmissionTest : public ::testing::Test {
                      [&answer](absl::StatusOr<Reservation> given) { answer = std::move(given); });
     return answer;
   }
+  Answer& AskAs(const Caller& caller, size_t bytes) {
+    Answer& answer = answers_.emplace_back();
+    admission_.Admit({.bytes = bytes, .caller = &caller},
+                     [&answer](absl::StatusOr<Reservation> given) { answer = std::move(given); });
+    return answer;
+  }
   bool Granted(const Answer& answer) {
     workers_.RunAll();
     return answer && answer->ok();
@@ -56,6 +64,8 @@ class AdmissionTest : public ::testing::Test {
     } while (admission_.used() != 0);
   }
 
+  const Caller greedy_{.client = 1};
+  const Caller modest_{.client = 2};
   ManualWorkers workers_;
   Admission admission_{160 * kMiB, absl::Hours(1), workers_};
   std::deque<Answer> answers_;
@@ -120,6 +130,63 @@ TEST_F(AdmissionTest, AWaiterThatResidentTensorsCrowdOutIsRefused) {
   EXPECT_TRUE(absl::IsResourceExhausted(waiter.value().status()));
   buffer.reset();
   EXPECT_EQ(admission_.used(), 0);
+}
+
+TEST_F(AdmissionTest, TheClientThatHoldsLeastGoesFirst) {
+  Answer& first = AskAs(greedy_, 50 * kMiB);
+  AskAs(greedy_, 100 * kMiB);
+  const Answer& flood = AskAs(greedy_, 50 * kMiB);
+  const Answer& late = AskAs(modest_, 50 * kMiB);
+  admission_.DropStopped();
+  EXPECT_TRUE(admission_.Crowds(greedy_));
+  EXPECT_FALSE(admission_.Crowds(modest_));
+  first.reset();
+  EXPECT_TRUE(Granted(late));
+  EXPECT_FALSE(Granted(flood));
+}
+
+TEST_F(AdmissionTest, AFloodOfSmallRequestsLeavesRoomForAnothers) {
+  while (Granted(AskAs(greedy_, kMiB))) {
+  }
+  EXPECT_GT(admission_.used(), 144 * kMiB);
+  EXPECT_TRUE(Granted(AskAs(modest_, kMiB)));
+}
+
+TEST(FairCountTest, FloodsLeaveRoomAndGiveAllBack) {
+  FairCount count(1000);
+  std::vector<FairCount::Part> parts;
+  for (int round = 0; round < 2; ++round, parts.clear()) {
+    for (const uint64_t client : {1, 2, 3}) {
+      const size_t before = parts.size();
+      while (FairCount::Part part = count.TryTake(client)) parts.push_back(std::move(part));
+      EXPECT_GT(parts.size(), client == 1 ? 900 : before);
+    }
+    EXPECT_LE(parts.size(), 1000);
+  }
+}
+
+// One run takes 10 ms. A flood asks every millisecond, and a modest client every 50.
+TEST(WorkloadTest, AFloodIsHeldToTheBacklogAndKeepsNobodyOut) {
+  Workload workload(absl::Milliseconds(200), /*least_runs=*/8);
+  std::deque<Workload::Entry> queue;
+  const auto ask = [&](uint64_t client, absl::Time now) {
+    const Workload::Run run{.client = client, .work_bytes = kMiB};
+    const bool accepted = workload.Check(run, now, absl::InfiniteFuture()).ok();
+    if (accepted) queue.push_back(workload.Enter(run, now));
+    return accepted;
+  };
+  for (int ms = 1; ms <= 5000; ++ms) {
+    const absl::Time now = absl::FromUnixMillis(ms);
+    ask(1, now);
+    const bool modest_is_served = ms % 50 != 0 || ask(2, now);
+    if (ms % 10 == 0) {
+      workload.Leave(queue.front(), /*done=*/true, now);
+      queue.pop_front();
+    }
+    if (ms < 1000) continue;
+    ASSERT_TRUE(modest_is_served) << ms;
+    ASSERT_THAT(queue.size(), ::testing::AllOf(::testing::Ge(15), ::testing::Le(25))) << ms;
+  }
 }
 
 TEST(TurnsTest, WritersOfOverlappingNamesGoInOrderAndOthersAtOnce) {

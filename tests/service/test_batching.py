@@ -14,6 +14,8 @@ from wire import MIB, OpenCall, request, runs
 
 TABLE_ROWS = 50
 LENGTH = 400
+# An endless run keeps the thread for as long as a test likes.
+ONE_THREAD = ("--threads", 1, "--time-slice", "1h")
 EMBED = [Node("lookup_table", ["w", "ids"], "rows"), Node("tanh", "rows", "y")]
 
 
@@ -110,12 +112,12 @@ class Bench:
 
 @pytest.fixture(scope="module")
 def cpu_bench(start_module_server):
-    return Bench(start_module_server("--devices", "cpu", "--threads", 1), "cpu")
+    return Bench(start_module_server("--devices", "cpu", *ONE_THREAD), "cpu")
 
 
 @pytest.fixture(scope="module")
 def gpu_bench(start_module_server):
-    return Bench(start_module_server("--threads", 1, program="tensord-emulated"), "cuda:0")
+    return Bench(start_module_server(*ONE_THREAD, program="tensord-emulated"), "cuda:0")
 
 
 def lend(bench):
@@ -203,7 +205,7 @@ def test_the_sizes_of_batches(cpu, max_batch, rows, expected):
 
 
 def test_with_several_threads_no_batch_takes_all_that_waits(start_cpu_server):
-    bench = Bench(start_cpu_server("--threads", 2), "cpu")
+    bench = Bench(start_cpu_server("--threads", 2, "--time-slice", "1h"), "cpu")
     ids = bench.ids()
     with bench.held():
         second = bench.endless()
@@ -422,7 +424,7 @@ def test_a_batch_stops_when_all_its_callers_have_gone(cpu):
 
 
 def test_the_drain_finishes_what_waits(start_cpu_server):
-    bench = Bench(start_cpu_server("--threads", 1, "--drain-timeout", "60s"), "cpu")
+    bench = Bench(start_cpu_server(*ONE_THREAD, "--drain-timeout", "60s"), "cpu")
     ids = bench.ids()
     with bench.held():
         calls = [bench.queue(ids) for _ in range(3)]
@@ -435,7 +437,7 @@ def test_the_drain_finishes_what_waits(start_cpu_server):
 
 
 def test_runs_go_singly_when_there_is_no_memory_for_their_batch(start_cpu_server):
-    bench = Bench(start_cpu_server("--threads", 1, "--max-memory", "28MiB"), "cpu")
+    bench = Bench(start_cpu_server(*ONE_THREAD, "--max-memory", "28MiB"), "cpu")
     bench.load([*EMBED, Node("reduce_max", "y", "top", axes=[1], keepdims=False)])
     inputs = [bench.ids(10) for _ in range(3)]
     with bench.held():
@@ -514,7 +516,7 @@ def test_a_gather_along_another_axis_is_not_taken_for_a_lookup(gpu):
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])
 def test_a_storm_of_good_bad_and_cancelled_requests(start_server, device, pytestconfig):
     program = "tensord" if device == "cpu" else "tensord-emulated"
-    bench = Bench(start_server("--threads", 2, program=program), device)
+    bench = Bench(start_server("--threads", 2, "--time-slice", "1h", program=program), device)
     bench.load(max_batch=8)
     length = LENGTH if device == "cpu" else 6
     rounds = 6 if pytestconfig.getoption("--sanitized") else 12

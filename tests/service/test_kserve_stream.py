@@ -92,7 +92,10 @@ def test_a_stream_reads_only_so_far_ahead_and_cancelling_ends_its_runs(server, p
     wait_until(lambda: server.metrics()("tensord_open_calls") == 0, "the call has ended")
 
 
-def test_the_requests_of_one_stream_are_joined_whichever_outputs_they_want(server, peer, rng):
+def test_the_requests_of_one_stream_are_joined_whichever_outputs_they_want(start_cpu_server, rng):
+    server = start_cpu_server("--threads", 2, "--time-slice", "1h")
+    server.client.load("bags", kserve.BAGS)
+    peer = kserve.connect(server)
     w = rng.standard_normal((1024, 1024), np.float32)
     nodes = [Node("matmul", ["x", "w"], "y"), Node("relu", "y", "z")]
     graph = Graph({"x": Spec("float32", ("batch", 1024))}, nodes, ["y", "z"], {"w": w})
@@ -124,7 +127,9 @@ def test_the_requests_of_one_stream_are_joined_whichever_outputs_they_want(serve
 
 
 def test_replies_that_wait_their_turn_keep_no_memory_from_earlier_requests(start_cpu_server):
-    server = start_cpu_server("--threads", 1, "--max-memory", "7MiB", "--max-queue-wait", "5s")
+    server = start_cpu_server(
+        *("--threads", 1, "--time-slice", "1h", "--max-memory", "7MiB", "--max-queue-wait", "5s")
+    )
     w = np.ones((1, 1 << 18), np.float32)
     server.client.load("lookup", Graph("ids", kserve.LOOKUP.nodes, constants={"w": w}))
     server.client.load("bags", kserve.BAGS)

@@ -161,6 +161,7 @@ Task<absl::Status> HandleModelInfer(Service& service, Call& call) {
 }
 
 Task<absl::Status> HandleModelStreamInfer(Service& service, Call& call) {
+  TD_CO_ASSIGN_OR_RETURN(const FairCount::Part counted, CountStream(service, call.caller()));
   if (call.Header("triton_grpc_error") == "true") co_return co_await ServeUntilError(service, call);
   Stream stream(service, call);
   co_return co_await stream.Serve();

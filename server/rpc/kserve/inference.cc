@@ -4,6 +4,7 @@
 
 #include "formats/wire_fields.h"
 #include "formats/wire_weight.h"
+#include "kernels/runtime/thread_work.h"
 #include "server/rpc/kserve/parameters.h"
 #include "server/rpc/kserve/tensors.h"
 #include "server/rpc/run_report.h"
@@ -32,6 +33,7 @@ Task<absl::StatusOr<absl::Cord>> Inference::Go(absl::Cord wire) {
   spec_.message_bytes = wire.size();
   const bool light = !WeighsMoreThan(wire, *ModelInferRequest::descriptor(),
                                      std::min(service_.limits.max_values_size, kLightMessage));
+  WorkFor(call_.caller().client);
   if (!light) co_await MoveTo(service_.workers());
   absl::Status status = Parse(wire, light);
   wire.Clear();
@@ -69,13 +71,19 @@ inference::ModelInferResponse Inference::Heading() const {
 absl::Status Inference::Parse(const absl::Cord& wire, bool light) {
   const size_t limit = service_.limits.max_values_size;
   absl::Status status;
-  if (!light && WeighsMoreThan(wire, *ModelInferRequest::descriptor(), limit)) {
+  const size_t weight = light ? 0 : Weigh(wire, *ModelInferRequest::descriptor(), limit);
+  if (weight > limit) {
     status =
         LimitExceeded("max-values-size",
                       absl::StrCat("send large tensors in raw_input_contents: a message may hold ",
                                    FormatBytes(limit),
                                    " of contents, shapes and names, and this one holds more"));
-  } else {
+  } else if (!light) {
+    auto room = RoomToSwell(service_, call_.caller(), kParsedPerWeight * weight);
+    status = room.status();
+    if (room.ok()) parsed_ = *std::move(room);
+  }
+  if (status.ok()) {
     const auto keep = [&](absl::Cord bytes) { raw_inputs_.push_back(std::move(bytes)); };
     const absl::Cord rest = TakeFields(wire, ModelInferRequest::kRawInputContentsFieldNumber, keep);
     if (request_->ParseFromString(rest)) return absl::OkStatus();

@@ -56,6 +56,7 @@ class Inference final : public RunPeer {
 
   std::optional<ProgramRun> run_;
   std::optional<Outputs> outputs_;
+  FairCount::Part parsed_;  // Counts a request that grew much when it was parsed.
   RunSpec spec_;
   RunOutcome outcome_;
   absl::Cord reply_;
