@@ -308,7 +308,7 @@ def test_bodies_nest_only_so_deep(client):
         return inner
 
     np.testing.assert_array_equal(client.run(nested(16), c=True, x=X), X)
-    with pytest.raises(tensord.ResourceExhaustedError, match=r"17 deep.*--max-nesting"):
+    with pytest.raises(tensord.InvalidArgumentError, match="16 deep"):
         client.run(nested(17), c=True, x=X)
 
 
