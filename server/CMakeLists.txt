@@ -21,7 +21,8 @@ target_sources(tensord_allocator INTERFACE $<TARGET_OBJECTS:tensord_allocator>)
 # All of the server but its CUDA back end, which tests replace with an emulated one.
 add_library(tensord_main OBJECT main.cc)
 target_link_libraries(tensord_main PUBLIC
-  tensord_allocator tensord_cpu tensord_ops tensord_options tensord_rpc absl::random_random)
+  tensord_allocator tensord_cpu tensord_ops tensord_options tensord_otlp tensord_rpc
+  absl::random_random)
 
 add_executable(tensord)
 target_link_libraries(tensord PRIVATE tensord_main tensord_cuda)

@@ -18,6 +18,7 @@
 #include "server/quantities.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/log.h"
+#include "server/telemetry/otlp.h"
 
 namespace tensord {
 namespace {
@@ -197,10 +198,17 @@ absl::Status Serve(const Options& options) {
                   .streams = streams,
                   .swollen = swollen,
                   .models = models.get(),
+                  .slow_request = options.slow_request,
                   .kernel_tables = {&cpu->kernels()},
                   .limits_by_flag = options.Limits(),
                   .version = TENSORD_VERSION,
                   .instance = absl::StrFormat("%016x", absl::Uniform<uint64_t>(absl::BitGen()))};
+  std::unique_ptr<Tracer> tracer;
+  if (!options.otlp_endpoint.empty()) {
+    tracer = OpenOtlpTracer(
+        {options.otlp_endpoint, options.trace_ratio, service.version, service.instance});
+    service.tracer = tracer.get();
+  }
   if (cuda::Kernels() != nullptr) service.kernel_tables.push_back(cuda::Kernels());
   for (const Gauges::OfDevice& device : ReadGauges(scheduler.parts()).devices) {
     Log(LogLevel::kInfo, absl::StrCat(device.name, ": ", device.description, "; up to ",

@@ -10,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "kernels/tensor/error.h"
 #include "server/config_file.h"
 #include "server/quantities.h"
@@ -87,6 +88,28 @@ Reader Time(absl::Duration& to, bool may_be_zero) {
           [=, &to](const std::string& text) {
             to = ParseDuration(text).value_or(-absl::Seconds(1));
             return to > absl::ZeroDuration() || (may_be_zero && to == absl::ZeroDuration());
+          }};
+}
+
+Reader Fraction(double& to) {
+  return {"FRACTION", "a number from 0 to 1", [&to](const std::string& text) {
+            return absl::SimpleAtod(text, &to) && to >= 0 && to <= 1;
+          }};
+}
+
+// Of a gRPC server, or empty.
+Reader Url(std::string& to) {
+  return {"URL", "http://HOST:PORT or https://HOST:PORT", [&to](const std::string& text) {
+            std::string_view rest = absl::StripSuffix(text, "/");
+            to = rest;
+            if (!absl::ConsumePrefix(&rest, "http://") && !absl::ConsumePrefix(&rest, "https://")) {
+              return text.empty();
+            }
+            const size_t colon = rest.rfind(':');
+            uint16_t port = 0;
+            return colon != 0 && colon != std::string_view::npos &&
+                   rest.find_first_of("/@ ") == std::string_view::npos &&
+                   absl::SimpleAtoi(rest.substr(colon + 1), &port) && port != 0;
           }};
 }
 
@@ -247,9 +270,15 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
                                      {"info", LogLevel::kInfo},
                                      {"warn", LogLevel::kWarn},
                                      {"error", LogLevel::kError}}),
-       "info logs each failed run, and debug every run."},
+       "warn logs each slow request, info each failed one too, and debug every run."},
       {"Logging", "log-format", "text", OneOf<bool>(o.log_json, {{"text", false}, {"json", true}}),
        "One line an entry, on standard error."},
+      {"Logging", "slow-request", "1s", Time(o.slow_request, true),
+       "A run or call that takes this long is logged."},
+      {"Logging", "otlp-endpoint", "", Url(o.otlp_endpoint),
+       "Sends OpenTelemetry traces to this collector, over gRPC."},
+      {"Logging", "trace-ratio", "1", Fraction(o.trace_ratio),
+       "The part of calls that is traced, among those that bring no traceparent."},
   };
 }
 

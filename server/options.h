@@ -60,6 +60,9 @@ struct Options {
   absl::Duration drain_timeout;
   LogLevel log_level = LogLevel::kInfo;
   bool log_json = false;
+  absl::Duration slow_request;
+  std::string otlp_endpoint;  // Empty for no traces.
+  double trace_ratio = 1;
 
   // Each limit by the name of its flag: bytes, counts, and milliseconds.
   std::map<std::string, uint64_t> Limits() const;

@@ -4,6 +4,8 @@
 #include <thread>
 
 #include "absl/random/random.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/time/time.h"
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
@@ -48,6 +50,21 @@ std::string_view Cause(std::string_view message) {
   return message;
 }
 
+// gRPC aborts on a header that HTTP/2 does not allow.
+Status CheckMetadata(const Metadata& metadata) {
+  for (const auto& [name, value] : metadata) {
+    if (name.empty() || name.starts_with("grpc-") || name.ends_with("-bin") ||
+        name.find_first_not_of("0123456789abcdefghijklmnopqrstuvwxyz_.-") != std::string::npos) {
+      return Invalid("metadata: \"", absl::CHexEscape(name),
+                     "\" is not a lower-case name for a text header");
+    }
+    if (!std::ranges::all_of(value, absl::ascii_isprint)) {
+      return Invalid("metadata: the value of \"", name, "\" must be printable ASCII");
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Call::Call(const Channel& channel, std::string_view method, Effect effect,
@@ -60,6 +77,7 @@ Call::Call(const Channel& channel, std::string_view method, Effect effect,
       patience_{.deadline = Later(timeout_), .cancel = options.cancel} {}
 
 Status Call::Attempt(absl::FunctionRef<Status()> attempt, absl::FunctionRef<bool()> restart) {
+  TD_TRY(CheckMetadata(options_.metadata));
   for (int retry = 0;; ++retry) {
     Status status = Connect();
     may_repeat_ = status.code == Code::kUnavailable;
@@ -83,7 +101,7 @@ Status Call::Unary(const Message& request, Message& reply) {
 }
 
 bool Call::Send(const Message& message, bool last) {
-  if (stream_ == nullptr) stream_ = channel_.Start(method_, patience_);
+  if (stream_ == nullptr) stream_ = channel_.Start(method_, options_.metadata, patience_);
   return stream_->Write(message.SerializeAsCord(), last);
 }
 
@@ -119,7 +137,7 @@ Status Call::Connect() {
       Format(patience.deadline == patience_.deadline ? timeout_ : options.connect_timeout));
   if (state == Channel::State::kFailed) {
     // Only a failed call tells the cause. This one does no harm if it gets through after all.
-    const std::unique_ptr<Stream> probe = channel_.Start(std::string(kHealthMethod), patience);
+    const std::unique_ptr<Stream> probe = channel_.Start(std::string(kHealthMethod), {}, patience);
     absl::Cord nothing;
     probe->Write(nothing, /*last=*/true);
     if (probe->Read(nothing)) return {};

@@ -21,12 +21,13 @@ gpr_timespec After(Clock::duration wait) {
 class GrpcStream final : public Stream {
  public:
   GrpcStream(grpc::GenericStub& stub, const std::string& method, const std::string& token,
-             const Patience& patience)
+             const Metadata& metadata, const Patience& patience)
       : patience_(patience) {
     if (patience.deadline != Clock::time_point::max()) {
       context_.set_deadline(After(patience.deadline - Clock::now()));
     }
     if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
+    for (const auto& [name, value] : metadata) context_.AddMetadata(name, value);
     // The headers leave with the first message, so StartCall has no event to wait for.
     context_.set_initial_metadata_corked(true);
     call_ = stub.PrepareCall(&context_, method, &queue_);
@@ -137,9 +138,9 @@ class GrpcChannel final : public Channel {
     }
   }
 
-  std::unique_ptr<Stream> Start(const std::string& method,
+  std::unique_ptr<Stream> Start(const std::string& method, const Metadata& metadata,
                                 const Patience& patience) const override {
-    return std::make_unique<GrpcStream>(stub_, method, options_.token, patience);
+    return std::make_unique<GrpcStream>(stub_, method, options_.token, metadata, patience);
   }
 
  private:

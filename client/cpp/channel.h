@@ -55,7 +55,7 @@ class Channel {
   virtual const ConnectOptions& options() const = 0;
   // Connects if need be, and waits until that has worked or failed, or patience has run out.
   virtual State AwaitConnection(const Patience& patience) const = 0;
-  virtual std::unique_ptr<Stream> Start(const std::string& method,
+  virtual std::unique_ptr<Stream> Start(const std::string& method, const Metadata& metadata,
                                         const Patience& patience) const = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "formats/status_details.h"
 #include "grpc/grpc.h"
 #include "grpc/grpc_security.h"
+#include "server/rpc/call_record.h"
 
 namespace tensord {
 namespace {
@@ -73,7 +74,12 @@ Detached GrpcCall::Serve() {
     End(token_.status());
     co_return;
   }
-  absl::Status status = co_await Methods()[method_].handler(service_, *this);
+  absl::Status status;
+  {
+    CallRecord record(service_, *this, Methods()[method_]);
+    status = co_await Methods()[method_].handler(service_, *this);
+    record.End(status);
+  }
   End(std::move(status));
 }
 

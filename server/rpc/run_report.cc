@@ -1,6 +1,7 @@
 #include "server/rpc/run_report.h"
 
 #include "absl/strings/str_format.h"
+#include "server/rpc/call_record.h"
 #include "server/store/program.h"
 #include "server/store/program_statistics.h"
 #include "server/telemetry/log.h"
@@ -27,6 +28,43 @@ void AddToStatistics(const RunReport& report) {
   report.program->statistics(report.space).Add(run);
 }
 
+void AddToTrace(CallSpan& span, const RunReport& run) {
+  const RunOutcome& outcome = run.outcome;
+  const std::string_view op = outcome.plan != nullptr ? outcome.plan->op : std::string_view();
+  const Timing& timing = outcome.timing;
+  span.AddChild(
+      op.empty() ? "run" : absl::StrCat("run ", op), run.began, run.status,
+      {{"tensord.run.id", run.id.substr(0, kMaxIdBytes)},
+       {"tensord.program", run.program != nullptr ? run.program->name() : std::string_view()},
+       {"tensord.device", outcome.device != nullptr ? outcome.device->name() : std::string_view()},
+       {"tensord.queue_us", absl::ToDoubleMicroseconds(timing.queue)},
+       {"tensord.compute_us", absl::ToDoubleMicroseconds(timing.compute)},
+       {"tensord.transfer_us", absl::ToDoubleMicroseconds(timing.transfer)},
+       {"tensord.joined_runs", int64_t{outcome.joined_runs}}});
+}
+
+// Of a run that succeeded.
+std::string DescribeWork(const RunReport& run) {
+  const RunOutcome& outcome = run.outcome;
+  return absl::StrFormat("%s on %s, queue %.0f us, compute %.0f us, transfer %.0f us",
+                         run.program != nullptr ? "program " + Quote(run.program->name())
+                                                : std::string(outcome.plan->op),
+                         outcome.device->name(), absl::ToDoubleMicroseconds(outcome.timing.queue),
+                         absl::ToDoubleMicroseconds(outcome.timing.compute),
+                         absl::ToDoubleMicroseconds(outcome.timing.transfer));
+}
+
+void AddToLog(CallRecord& record, const RunReport& run, absl::Duration slow) {
+  const absl::Duration took = record.Now() - run.began;
+  if (!run.status.ok() || took >= slow) {
+    std::string text = absl::StrCat("run ", Quote(run.id), " ", DescribeTrouble(run.status, took));
+    if (run.status.ok()) absl::StrAppend(&text, ": ", DescribeWork(run));
+    record.LogRun(text, run.status);
+  } else if (LogEnabled(LogLevel::kDebug)) {
+    Log(LogLevel::kDebug, absl::StrCat("run ", Quote(run.id), " done: ", DescribeWork(run)));
+  }
+}
+
 }  // namespace
 
 absl::Status CheckRunId(std::string_view id) {
@@ -34,26 +72,23 @@ absl::Status CheckRunId(std::string_view id) {
   return Invalid("id has ", id.size(), " bytes, but at most ", kMaxIdBytes, " are allowed");
 }
 
+absl::Time RunBegins(const Caller& caller) {
+  return caller.record != nullptr ? caller.record->Now() : absl::Time();
+}
+
 void Report(Service& service, const RunReport& run) {
   const absl::Status& status = run.status;
-  service.metrics.CountRun(status.code());
-  if (status.ok() && run.spec.explain == RunSpec::Explain::kPlan) return;
-  if (run.program != nullptr) AddToStatistics(run);
-  if (!status.ok()) {
-    Log(absl::IsInternal(status) ? LogLevel::kError : LogLevel::kInfo,
-        absl::StrCat("run ", Quote(run.id), " failed: ", absl::StatusCodeToString(status.code()),
-                     ": ", status.message()));
-    return;
-  }
   const RunOutcome& outcome = run.outcome;
-  service.metrics.TimeRun(outcome.plan->op, outcome.device->name(), outcome.timing);
-  if (!LogEnabled(LogLevel::kDebug)) return;
-  Log(LogLevel::kDebug,
-      absl::StrFormat("run %s done: %s on %s, queue %.0f us, compute %.0f us, transfer %.0f us",
-                      Quote(run.id), outcome.plan->op, outcome.device->name(),
-                      absl::ToDoubleMicroseconds(outcome.timing.queue),
-                      absl::ToDoubleMicroseconds(outcome.timing.compute),
-                      absl::ToDoubleMicroseconds(outcome.timing.transfer)));
+  service.metrics.CountRun(status.code());
+  if (!status.ok() || run.spec.explain != RunSpec::Explain::kPlan) {
+    if (run.program != nullptr) AddToStatistics(run);
+    if (status.ok())
+      service.metrics.TimeRun(outcome.plan->op, outcome.device->name(), outcome.timing);
+  }
+  if (CallRecord* record = run.caller.record) {
+    if (record->span() != nullptr) AddToTrace(*record->span(), run);
+    AddToLog(*record, run, service.slow_request);
+  }
 }
 
 }  // namespace tensord

@@ -10,7 +10,12 @@ inline constexpr size_t kMaxIdBytes = 1024;
 
 absl::Status CheckRunId(std::string_view id);
 
+// For RunReport::began.
+absl::Time RunBegins(const Caller& caller);
+
 struct RunReport {
+  const Caller& caller;
+  absl::Time began;
   std::string_view id;
   const absl::Status& status;
   const RunSpec& spec;
@@ -20,7 +25,7 @@ struct RunReport {
   std::string_view space;            // The caller's.
 };
 
-// Adds it to the metrics, the log and the program's statistics.
+// Adds it to the metrics, the log, the trace and the program's statistics.
 void Report(Service& service, const RunReport& run);
 
 }  // namespace tensord

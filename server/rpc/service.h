@@ -15,6 +15,7 @@
 namespace tensord {
 
 class ModelFolder;
+class Tracer;
 
 struct MessageLimits {
   size_t max_message_size = size_t{256} << 20;
@@ -32,6 +33,8 @@ struct Service {
   FairCount& streams;
   FairCount& swollen;  // The bytes of messages that were inflated, or grew much when parsed.
   ModelFolder* models = nullptr;  // Null without --model-dir.
+  Tracer* tracer = nullptr;       // Null without --otlp-endpoint.
+  absl::Duration slow_request = absl::InfiniteDuration();
 
   // For ListOps and GetServerInfo.
   std::vector<const KernelTable*> kernel_tables;

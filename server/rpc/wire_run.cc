@@ -32,6 +32,7 @@ absl::Status NotDurable() {
 }
 
 Task<absl::Status> WireRun::Go(size_t message_bytes) {
+  began_ = RunBegins(caller_);
   spec_.message_bytes = message_bytes;
   absl::Status status = ReadSpec();
   if (status.ok() && program_ && spec_.plan == nullptr) {
@@ -140,7 +141,9 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
 }
 
 void WireRun::Conclude(const absl::Status& status) {
-  Report(service_, {.id = request_.id(),
+  Report(service_, {.caller = caller_,
+                    .began = began_,
+                    .id = request_.id(),
                     .status = status,
                     .spec = spec_,
                     .outcome = outcome_,

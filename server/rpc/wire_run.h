@@ -61,6 +61,7 @@ class WireRun final : public RunPeer {
   RunStream* const stream_;
 
   std::optional<ProgramRun> program_;
+  absl::Time began_;
   absl::Time start_;  // Of a program's run.
   InputMessages inputs_;
   RunSpec spec_;

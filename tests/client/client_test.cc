@@ -91,6 +91,17 @@ TEST_F(ClientTest, EachCppTypeHasItsDType) {
   EXPECT_TRUE(Tensor().values<double>().empty());
 }
 
+// test_cpp_client.py looks for the good header in the server's log.
+TEST_F(ClientTest, MetadataIsCheckedAndSent) {
+  const auto get = [&](const Metadata& metadata) {
+    return client->Get("absent", {.metadata = metadata}).status().code;
+  };
+  EXPECT_EQ(get({{"x-request-id", "from-cpp"}}), Code::kNotFound);
+  EXPECT_EQ(get({{"X-Request-Id", "a"}}), Code::kInvalidArgument);
+  EXPECT_EQ(get({{"", "a"}}), Code::kInvalidArgument);
+  EXPECT_EQ(get({{"x-request-id", "a\nb"}}), Code::kInvalidArgument);
+}
+
 TEST_F(ClientTest, AGraphRunsAndLoads) {
   const Graph graph{.inputs = {{.name = "x", .dtype = DType::kFloat64, .shape = {-1}}},
                     .constants = {{"w", Tensor({2}, std::vector{1.0, 2.0})}},

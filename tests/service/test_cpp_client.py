@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from harness import PATIENCE, ROOT, Server, environment, with_free_ports
+from model_folder import wait_for_log
 
 
 def test_the_library_works_against_a_server(bin_dir, server):
@@ -19,6 +20,7 @@ def test_the_library_works_against_a_server(bin_dir, server):
     )
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     assert "SKIPPED" not in outcome.stdout
+    wait_for_log(server, '[GetTensor, request "from-cpp"]')
 
 
 @pytest.mark.release_only

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec
 import grpc
 
 from tensord import _calls
-from tensord._connection import Tls, channel_opener, default_token
+from tensord._connection import Headers, Tls, channel_opener, default_token
 from tensord._errors import CancelledError, TensordError
 from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
 
@@ -25,6 +25,7 @@ def connect(
     tls: bool | Tls = False,
     retries: int = 3,
     progress: bool = True,
+    metadata: Headers | None = None,
 ) -> "Client":
     """Returns a client of the server at `address`. The first call opens the connection.
 
@@ -35,10 +36,13 @@ def connect(
         tls: True to trust the public authorities, or a Tls.
         retries: Further attempts after an UnavailableError, where repeating the call is safe.
         progress: Whether long transfers draw a bar when standard error is a terminal.
+        metadata: Headers such as "traceparent", or a function that gives them for each call.
     """
     channel = channel_opener(address, tls)(grpc)
     token = default_token(token)
-    return Client(channel, timeout=timeout, token=token, retries=retries, progress=progress)
+    return Client(
+        channel, timeout=timeout, token=token, retries=retries, progress=progress, metadata=metadata
+    )
 
 
 def _blocking(
@@ -91,9 +95,10 @@ class Client(Caller):
         token: str = "",
         retries: int = 3,
         progress: bool = True,
+        metadata: Headers | None = None,
     ) -> None:
         """Takes over `channel`; `connect` makes the usual one, and explains the rest."""
-        super().__init__(channel, lambda: channel, timeout, token, retries, progress)
+        super().__init__(channel, lambda: channel, timeout, token, retries, progress, metadata)
         self._last = threading.local()
 
     def close(self) -> None:
@@ -129,7 +134,7 @@ class Client(Caller):
     def _attempt(self, exchange: Exchange, timeout: float | None) -> Any:
         method, request = self._method(exchange), exchange.request
         if exchange.read is None and not callable(request):
-            return method(request, timeout, self._metadata)
+            return method(request, timeout, self._metadata())
         transfer = Transfer(exchange, self._progress)
         start = method if exchange.read else method.future
         call, starting = None, threading.Lock()
@@ -144,7 +149,9 @@ class Client(Caller):
 
         try:
             with starting:
-                call = start(messages() if callable(request) else request, timeout, self._metadata)
+                call = start(
+                    messages() if callable(request) else request, timeout, self._metadata()
+                )
             if exchange.read is None:
                 return call.result()
             for message in call:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import grpc
 
 Pem = str | os.PathLike[str] | bytes
 Metadata = tuple[tuple[str, str], ...]
+Headers = Mapping[str, str] | Callable[[], Mapping[str, str]]
 
 _OPTIONS: list[tuple[str, Any]] = [
     # Replies are read on the calling thread, which saves two hand-overs a message.
@@ -86,3 +88,22 @@ def token_metadata(token: str) -> Metadata | None:
     if not all("!" <= character <= "~" for character in token):
         raise ValueError("the token may hold only printable ASCII characters, and no spaces")
     return (("authorization", f"Bearer {token}"),) if token else None
+
+
+def metadata_source(
+    token: Metadata | None, headers: Headers | None
+) -> Callable[[], Metadata | None]:
+    """Returns what gives each call its metadata."""
+
+    def add(more: Mapping[str, str]) -> Metadata:
+        for name, value in more.items():
+            if not re.fullmatch(r"(?!grpc-|.*-bin$)[0-9a-z_.-]+", name):
+                raise ValueError(f"metadata: {name!r} is not a lower-case name for a text header")
+            if not re.fullmatch(r"[ -~]*", value):
+                raise ValueError(f"metadata: the value of {name!r} must be printable ASCII")
+        return (*(token or ()), *more.items())
+
+    if callable(headers):
+        return lambda: add(headers())
+    fixed = add(headers) if headers else token
+    return lambda: fixed

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import grpc
 
 from tensord import _errors
-from tensord._connection import token_metadata
+from tensord._connection import Headers, metadata_source, token_metadata
 from tensord._lazy.expr import Host
 from tensord._lazy.link import Link
 from tensord._lazy.tracing import Tracer
@@ -139,12 +139,13 @@ class Caller(Tracer, abc.ABC):
         token: str,
         retries: int,
         progress: bool,
+        metadata: Headers | None,
     ) -> None:
         if retries < 0:
             raise ValueError(f"retries is {retries}, but must be 0 or more")
         self._channel = channel
         self._default_timeout = timeout
-        self._metadata = token_metadata(token)
+        self._metadata = metadata_source(token_metadata(token), metadata)
         # Not a method, which would tie the client into a cycle with its link.
         self._error = functools.partial(_translate, token.strip())
         self._retries = retries
@@ -155,7 +156,7 @@ class Caller(Tracer, abc.ABC):
         self._link = Link(
             blocking_channel,
             asynchronous=not isinstance(channel, grpc.Channel),
-            metadata=self._metadata or (),
+            metadata=self._metadata,
             timeout=self._timeout(None),
             errors=self._error,
         )

@@ -15,7 +15,7 @@ import grpc
 import grpc.aio
 
 from tensord import _calls
-from tensord._connection import Tls, channel_opener, default_token
+from tensord._connection import Headers, Tls, channel_opener, default_token
 from tensord._errors import CancelledError, TensordError
 from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
 
@@ -32,6 +32,7 @@ def connect(
     tls: bool | Tls = False,
     retries: int = 3,
     progress: bool = True,
+    metadata: Headers | None = None,
 ) -> "AsyncClient":
     """As `tensord.connect`. The client belongs to the event loop that is running."""
     try:
@@ -39,7 +40,7 @@ def connect(
     except RuntimeError:
         raise RuntimeError("call tensord.aio.connect inside the loop that will use it") from None
     return AsyncClient(
-        channel_opener(address, tls), timeout, default_token(token), retries, progress
+        channel_opener(address, tls), timeout, default_token(token), retries, progress, metadata
     )
 
 
@@ -92,12 +93,13 @@ class AsyncClient(Caller):
         token: str,
         retries: int,
         progress: bool,
+        metadata: Headers | None,
     ) -> None:
         """Use `connect`."""
         # The lazy arrays keep their temporaries through this one, which connects on first use.
         blocking = self._blocking_channel = open_channel(grpc)
         super().__init__(
-            open_channel(grpc.aio), lambda: blocking, timeout, token, retries, progress
+            open_channel(grpc.aio), lambda: blocking, timeout, token, retries, progress, metadata
         )
         self._timings: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
         self._calling: set[Any] = set()  # The tasks that are within a call.
@@ -139,7 +141,7 @@ class AsyncClient(Caller):
     async def _attempt(self, exchange: Exchange, timeout: float | None) -> Any:
         method, transfer = self._method(exchange), Transfer(exchange, self._progress)
         request = () if callable(exchange.request) else (exchange.request,)
-        call = method(*request, timeout=timeout, metadata=self._metadata)
+        call = method(*request, timeout=timeout, metadata=self._metadata())
         task = asyncio.current_task()
         self._calling.add(task)
         try:

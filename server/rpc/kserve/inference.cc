@@ -45,7 +45,9 @@ Task<absl::StatusOr<absl::Cord>> Inference::Go(absl::Cord wire) {
     if (plan.ok()) spec_.plan = *std::move(plan);
   }
   if (status.ok()) status = co_await service_.scheduler.Run(spec_, caller, *this, outcome_);
-  Report(service_, {.id = request_->id(),
+  Report(service_, {.caller = call_.caller(),
+                    .began = start_,
+                    .id = request_->id(),
                     .status = status,
                     .spec = spec_,
                     .outcome = outcome_,

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tensord/reply.h"
@@ -51,6 +52,8 @@ struct Progress {
   uint64_t total = 0;
 };
 
+using Metadata = std::vector<std::pair<std::string, std::string>>;
+
 struct CallOptions {
   // Zero: none.
   std::optional<std::chrono::milliseconds> timeout = {};
@@ -59,6 +62,8 @@ struct CallOptions {
   // Once another thread or a signal handler sets this, the call ends with kCancelled. It is looked
   // at between pieces, and every 50 ms of a wait.
   const std::atomic<bool>* cancel = nullptr;
+  // Headers, such as "traceparent": lower-case names, and values of printable ASCII.
+  Metadata metadata = {};
 };
 
 struct OpFilter {

@@ -64,7 +64,7 @@ class Link:
         channel: Callable[[], grpc.Channel],
         *,
         asynchronous: bool = False,
-        metadata: Sequence[tuple[str, str]] = (),
+        metadata: Callable[[], Sequence[tuple[str, str]] | None] = lambda: None,
         timeout: float | None = None,
         errors: Translate = _errors.from_rpc_error,
     ) -> None:
@@ -73,7 +73,7 @@ class Link:
         #: What the server has said about operators, for `xp.op`.
         self.learned: dict[Hashable, Any] = {}
         self._channel = channel
-        self._metadata = tuple(metadata) or None
+        self._metadata = metadata
         self._timeout = timeout
         self._translate = errors
         self._lock = threading.Lock()
@@ -112,14 +112,14 @@ class Link:
         call: Any = self._channel().unary_unary(f"/{SERVICE}/ListOps")
         request = pb.ListOpsRequest(op=name).SerializeToString()
         try:
-            reply = call(request, timeout=self._timeout, metadata=self._metadata)
+            reply = call(request, timeout=self._timeout, metadata=self._metadata())
         except grpc.RpcError as failure:
             raise self._translate(failure) from None
         return pb.ListOpsResponse.FromString(reply).ops[0]
 
     def _open(self) -> Stream:
         call: Any = self._channel().stream_stream(f"/{SERVICE}/RunStream")
-        metadata = self._metadata
+        metadata = self._metadata()
         return Stream(lambda requests: call(requests, metadata=metadata), self._translate)
 
     def _start(
