@@ -255,6 +255,13 @@ int main(int argc, char** argv) {
   const auto* options = std::get_if<tensord::Options>(&parsed);
   if (options == nullptr) return *std::get_if<int>(&parsed);
 
+  // Near --max-receive-memory gRPC would refuse all new connections and calls, those of health too,
+  // until well after whoever filled it has let go. With these out of reach, it only makes room.
+  for (const char* setting : {"GRPC_EXPERIMENTAL_TARGET_MEMORY_PRESSURE",
+                              "GRPC_EXPERIMENTAL_MEMORY_PRESSURE_THRESHOLD"}) {
+    setenv(setting, "2", /*overwrite=*/0);  // NOLINT(concurrency-mt-unsafe): there is one thread.
+  }
+
   // Before any thread starts, so that all inherit it and only the supervisor takes the signals.
   const sigset_t signals = tensord::TakenSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);

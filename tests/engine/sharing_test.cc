@@ -64,8 +64,8 @@ class AdmissionTest : public ::testing::Test {
     } while (admission_.used() != 0);
   }
 
-  const Caller greedy_{.client = 1};
-  const Caller modest_{.client = 2};
+  const Caller greedy_{.cancellation = Cancellation(), .client = 1};
+  const Caller modest_{.cancellation = Cancellation(), .client = 2};
   ManualWorkers workers_;
   Admission admission_{160 * kMiB, absl::Hours(1), workers_};
   std::deque<Answer> answers_;

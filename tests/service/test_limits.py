@@ -10,6 +10,7 @@ import kserve
 import tensord
 import wire
 from harness import PATIENCE, ROOT, wait_until
+from raw_http2 import Connection
 from tensord import Graph, Node
 from wire import MIB, OpenCall, chunked, request, runs
 
@@ -199,15 +200,22 @@ def test_a_compressed_message_is_not_inflated_past_the_limit(server):
 
 
 @pytest.mark.release_only
-def test_messages_in_flight_stay_within_their_memory(start_cpu_server):
-    server = start_cpu_server("--max-receive-memory", "32MiB", "--max-memory", "128MiB")
+def test_unfinished_messages_stay_within_their_memory(start_cpu_server):
+    server = start_cpu_server("--max-receive-memory", "32MiB")
+    assert server.client.run("identity", [1]).tolist() == [1]
     before = server.memory_mib("VmHWM")
-    message = request(op="identity", inputs=[np.zeros(12 * MIB, np.uint8)], encoding="text")
-    calls = [server.stub.Run.future(message, PATIENCE) for _ in range(24)]
-    codes = {call.code().name for call in calls}
-    assert codes <= {"OK", "UNAVAILABLE", "RESOURCE_EXHAUSTED"}
-    assert server.memory_mib("VmHWM") < before + 128
-    assert wait_until(lambda: not server.stub.Run.future(message).exception(), "it serves again")
+    with Connection(server) as connection:
+        for method in ("Run", "RunStream") * 6:
+            call = connection.start(f"/tensord.v1.TensorService/{method}")
+            # The server may open the window only once it has asked for the message.
+            connection.catch_up()
+            connection.push(call, 20 * MIB)
+            options = [("grpc.use_local_subchannel_pool", 1)]
+            with grpc.insecure_channel(server.address, options) as channel:
+                check = channel.unary_unary("/grpc.health.v1.Health/Check")
+                # Idle connections are closed to make room, perhaps even one that has just opened.
+                assert any(not check.future(b"", 5, wait_for_ready=True).exception() for _ in "123")
+        assert server.memory_mib("VmHWM") < before + 100
 
 
 def test_parsed_messages_that_are_kept_are_counted(start_cpu_server):
@@ -252,3 +260,27 @@ def test_run_time_on_both_services(hurried):
     forever = Graph(["i", "c", "v"], [], ["c", "v"])
     with exceeds("max-run-time"):
         hurried.client.run([Node("loop", ["", "", "x"], "y", body=forever)], x=[0])
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+# Each would take minutes at least.
+LONG_KERNELS = {
+    "conv": lambda: ([ones(1, 1, 2048, 2048), ones(1, 1, 1024, 1024)], {}),
+    "attention": lambda: ([ones(1, 1, 1 << 20, 1)] * 3, {}),
+    "nearest": lambda: ([ones(1 << 20, 1)] * 2, {"k": 1}),
+    "max_pool": lambda: ([np.ones((1, 1, 1024, 1024))], {"kernel_shape": [512, 512]}),
+    "non_max_suppression": lambda: (
+        [np.zeros((1, 1 << 20, 4), np.float32), ones(1, 1, 1 << 20)],
+        {"max_output_boxes_per_class": 1 << 20, "iou_threshold": 0.5},
+    ),
+}
+
+
+@pytest.mark.parametrize("op", LONG_KERNELS)
+def test_long_kernels_notice_the_run_time(hurried, op):
+    inputs, attrs = LONG_KERNELS[op]()
+    with exceeds("max-run-time"):
+        hurried.client.run(op, *inputs, **attrs, timeout=PATIENCE / 3)
