@@ -18,7 +18,8 @@ template <typename T>
   return bad == 0 && op.lowest <= op.highest;
 }
 
-#ifdef __x86_64__
+// The loader picks a clone before TSan has started, which instrumented code does not survive.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 [[gnu::target_clones("avx2", "default")]]
 #endif
 bool SurelyAllowed(const Indices& x, int64_t begin, int64_t end, const CheckRange& op) {

@@ -4,7 +4,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "tests/stress/tsan/original.h"
+#include "tests/stress/tsan/edges.h"
 
 #define TENSORD_ORIGINAL(signature, prefix, name) \
   static const auto kOriginal = tensord::tsan::Original<signature>(prefix TENSORD_MANGLED_ABSL name)

@@ -3,13 +3,11 @@
 // or a call's read with its write. exports.map lists what gRPC's own libraries see of this.
 #include "grpc/grpc.h"
 
-#include <sanitizer/tsan_interface.h>
-
 #include <algorithm>
 #include <memory>
 
 #include "grpcpp/generic/callback_generic_service.h"
-#include "tests/stress/tsan/original.h"
+#include "tests/stress/tsan/edges.h"
 
 #define TENSORD_ORIGINAL(name) \
   static const auto kOriginal = tensord::tsan::Original<decltype(name)>(#name)
@@ -19,28 +17,14 @@ template class grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, grpc::ByteB
 
 namespace {
 
-// Only their addresses count. Calls acquire the first and release the second, so they stay
-// unordered.
-char server_started;
-char calls_ended;
+using tensord::tsan::calls_ended;
+using tensord::tsan::Receive;
+using tensord::tsan::Send;
+using tensord::tsan::server_started;
 
 // With PLANT_RACE set, every callback counts itself without a lock, which TSan must report.
 const bool kPlantRace = std::getenv("PLANT_RACE") != nullptr;
 volatile int planted_race = 0;
-
-// Hands `value` to another thread through code that TSan cannot see.
-template <typename T>
-T* Send(T value) {
-  auto* sent = new T(std::move(value));
-  __tsan_release(sent);
-  return sent;
-}
-
-template <typename T>
-std::unique_ptr<T> Receive(void* sent) {
-  __tsan_acquire(sent);
-  return std::unique_ptr<T>(static_cast<T*>(sent));
-}
 
 struct Completion : grpc_completion_queue_functor {
   grpc_completion_queue_functor* next;
@@ -89,17 +73,6 @@ grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_
   return kOriginal(call, ops, nops, tag, reserved);
 }
 
-void grpc_call_run_in_event_engine(const grpc_call* call, absl::AnyInvocable<void()> cb) {
-  using Callback = absl::AnyInvocable<void()>;
-  static const auto kOriginal = tensord::tsan::Original<void(const grpc_call*, Callback)>(
-      "_Z29grpc_call_run_in_event_enginePK9grpc_callN" TENSORD_MANGLED_ABSL
-      "12AnyInvocableIFvvEEE");
-  kOriginal(call, [sent = Send(std::move(cb))] {
-    (*Receive<Callback>(sent))();
-    __tsan_release(&calls_ended);
-  });
-}
-
 grpc_slice grpc_slice_new_with_user_data(void* p, size_t len, void (*destroy)(void*),
                                          void* user_data) {
   TENSORD_ORIGINAL(grpc_slice_new_with_user_data);
@@ -109,6 +82,18 @@ grpc_slice grpc_slice_new_with_user_data(void* p, size_t len, void (*destroy)(vo
     __tsan_release(&calls_ended);
   };
   return kOriginal(p, len, release, Send(SliceOwner{destroy, user_data}));
+}
+
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
+
+// Calls share what was read from their connection, and gRPC frees it by a count that TSan cannot
+// see. That free is a tail call, so it would pass for ours.
+void grpc_slice_unref(grpc_slice s) {
+  TENSORD_ORIGINAL(grpc_slice_unref);
+  AnnotateIgnoreWritesBegin(__FILE__, __LINE__);
+  kOriginal(s);
+  AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
 }
 
 void grpc_server_start(grpc_server* server) {
@@ -154,15 +139,3 @@ void ServerCallbackCall::CallOnCancel(ServerReactor* reactor) {
 }
 
 }  // namespace grpc::internal
-
-// These hide only the malloc, memcpy and the like that a library itself calls. No report is
-// suppressed for having a library on its stack, as every handler has.
-extern "C" const char* __tsan_default_suppressions() {  // NOLINT: TSan fixes the name.
-  return "called_from_lib:libgrpc.so\n"
-         "called_from_lib:libgrpc++.so\n"
-         "called_from_lib:libgpr.so\n"
-         "called_from_lib:libprotobuf.so\n"
-         "called_from_lib:libabsl_cord.so\n"
-         "called_from_lib:libabsl_cord_internal.so\n"
-         "called_from_lib:libabsl_status.so\n";
-}

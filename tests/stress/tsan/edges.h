@@ -1,10 +1,12 @@
-#ifndef TENSORD_TESTS_STRESS_TSAN_ORIGINAL_H_
-#define TENSORD_TESTS_STRESS_TSAN_ORIGINAL_H_
+#ifndef TENSORD_TESTS_STRESS_TSAN_EDGES_H_
+#define TENSORD_TESTS_STRESS_TSAN_EDGES_H_
 
 #include <dlfcn.h>
+#include <sanitizer/tsan_interface.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 
 #include "absl/base/config.h"
 
@@ -26,6 +28,25 @@ Signature* Original(const char* symbol) {
   return reinterpret_cast<Signature*>(found);
 }
 
+// Only their addresses count. Calls acquire the first and release the second, so they stay
+// unordered.
+inline char server_started;
+inline char calls_ended;
+
+// Hands `value` to another thread through code that TSan cannot see.
+template <typename T>
+T* Send(T value) {
+  auto* sent = new T(std::move(value));
+  __tsan_release(sent);
+  return sent;
+}
+
+template <typename T>
+std::unique_ptr<T> Receive(void* sent) {
+  __tsan_acquire(sent);
+  return std::unique_ptr<T>(static_cast<T*>(sent));
+}
+
 }  // namespace tensord::tsan
 
-#endif  // TENSORD_TESTS_STRESS_TSAN_ORIGINAL_H_
+#endif  // TENSORD_TESTS_STRESS_TSAN_EDGES_H_
