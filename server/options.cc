@@ -205,7 +205,8 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
       {"Resources", "threads", "auto", Count(o.threads, 4096, available_threads),
        "Threads that compute. auto: what the affinity mask and the cgroup allow."},
       {"Resources", "time-slice", "2ms", Time(o.time_slice, false),
-       "How long a run keeps a thread while other clients, or much shorter runs, wait for one."},
+       "How long a run keeps a thread that a much shorter one waits for. Other clients wait for up "
+       "to 25 times that."},
       {"Resources", "devices", "auto", devices,
        "auto: every GPU there is. cpu: none. cuda, or cuda:0,cuda:1: all or these, or refuse to "
        "start. The CPU always serves too."},

@@ -43,11 +43,24 @@ FairQueue::Flow* FairQueue::Next(bool begin_heavy, const Flow* running) {
   return next;
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): the flow is the queue's.
+bool FairQueue::OwesLighter(const Flow& running) const {
+  const ptrdiff_t lighter = &running - running.client->flows.data();
+  return std::ranges::any_of(active_, [&](const Client* client) {
+    return std::any_of(
+        client->flows.begin(), client->flows.begin() + lighter, [&](const Flow& flow) {
+          const bool is_owed = client == running.client ? flow.used < running.used
+                                                        : client->used < running.client->used;
+          return is_owed && (!flow.tasks.empty() || !flow.paused.empty());
+        });
+  });
+}
+
 void FairQueue::Charge(Flow& flow, Duration time) {
   time = std::min<Duration>(time, kLargestCharge);
   flow.used += time;
-  flow.client->used += time;
+  flow.client->used = std::max(flow.client->used, floor_ - kLargestCharge) + time;
+  // As if all had shared that time, or clients that come and go would keep passing one that stays.
+  floor_ += time / std::ssize(active_);
 }
 
 void FairQueue::Finish(Flow& flow) {

@@ -41,6 +41,8 @@ class FairQueue {
   // The flow whose turn it is, or null. `running` competes even if nothing of it waits. Unless
   // `begin_heavy`, only tasks of the lightest class may begin.
   Flow* Next(bool begin_heavy, const Flow* running = nullptr);
+  // Whether a flow of a lighter class than `running` waits, and has had less time.
+  bool OwesLighter(const Flow& running) const;
   void Charge(Flow& flow, Duration time);
   // A task of the flow has ended. The flow may be gone afterwards.
   void Finish(Flow& flow);

@@ -28,6 +28,9 @@ using Clock = std::chrono::steady_clock;
 
 // Each paused task keeps a thread. From half of this on, no heavy task begins.
 constexpr int kMostPaused = 256;
+// A task gives way to work that is no lighter only after this many slices. Runs of like size that
+// took turns all the time would all end late.
+constexpr int kSlicesAmongEquals = 25;
 
 // About what it costs to put a thread to sleep and wake it, so that waiting this long first at
 // most doubles the cost of a wait.
@@ -180,6 +183,7 @@ class Pool final : public Workers {
     FairQueue::Flow* flow = nullptr;  // Null for one that helps with another's pieces.
     // A task is charged until then; a helper has kept others waiting since then, if it is set.
     Clock::time_point since;
+    std::chrono::nanoseconds charged{};  // Since it last got a seat.
     Loop* helped = nullptr;
     bool seated = true;
   };
@@ -265,8 +269,11 @@ class Pool final : public Workers {
     const Clock::time_point now = Clock::now();
     if (now - stint.since < time_slice_) return;
     const absl::MutexLock lock(mutex_);
+    stint.charged += now - stint.since;
     queue_.Charge(*stint.flow, now - std::exchange(stint.since, now));
     if (running_ < size_) return;
+    if (stint.charged / kSlicesAmongEquals < time_slice_ && !queue_.OwesLighter(*stint.flow))
+      return;
     if (queue_.Next(MayBeginHeavy(), stint.flow) == stint.flow || !HaveSpare()) return;
     FairQueue::Paused paused;
     stint.flow->paused.push_back(&paused);
@@ -277,6 +284,7 @@ class Pool final : public Workers {
     seat_left_.Signal();
     while (!paused.resumed) paused.wake.Wait(&mutex_);
     stint.since = Clock::now();
+    stint.charged = {};
   }
 
   // A helper cannot pause, since the loop's owner may wait for it in a seat. So if its piece keeps

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernels/runtime/thread_work.h"
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 
@@ -167,6 +168,7 @@ bool Editor::Charge(const Tensor& tensor) const {
 std::optional<Tensor> Editor::NewTensor(DType dtype, Dims shape) {
   const absl::StatusOr<size_t> bytes = CheckedByteSize(dtype, shape);
   status_.Update(bytes.status());
+  status_.Update(Checkpoint());
   if (status_.ok()) status_ = program_.memory.TryTake(*bytes);
   if (!status_.ok()) return std::nullopt;
   Reservation charge(&program_.memory, *bytes);

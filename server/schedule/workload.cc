@@ -17,11 +17,16 @@ absl::Status Workload::Check(const Run& run, absl::Time now, absl::Time deadline
   const absl::Duration patience = std::min(max_backlog_, (deadline - now) / 2);
   absl::ReleasableMutexLock lock(mutex_);
   const Queue& queue = QueueOf(run);
-  // The rate of a server that was nearly idle says little, so a run must really have been slow.
-  if (queue.all.runs < least_runs_ || queue.last_stay <= patience / 4 || queue.work_done == 0) {
+  // The rate of a server that was nearly idle says little, so runs must really have been slow.
+  const absl::Duration silence = now - queue.counted_until;
+  if (queue.all.runs < least_runs_ || std::max(queue.last_stay, silence) <= patience / 4) {
     return absl::OkStatus();
   }
-  const double rate = queue.work_done / std::max(queue.seconds, 1e-9);
+  if (queue.work_done == 0 && silence <= patience) return absl::OkStatus();
+  // If none has ever been done, at best one is about to be.
+  const double rate = queue.work_done != 0 ? queue.work_done / std::max(queue.seconds, 1e-9)
+                                           : queue.all.work / static_cast<double>(queue.all.runs) /
+                                                 std::max(absl::ToDoubleSeconds(silence), 1e-9);
   const double allowed = rate * absl::ToDoubleSeconds(patience);
   const auto own = queue.clients.find(run.client);
   const bool full =

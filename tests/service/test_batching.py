@@ -15,7 +15,7 @@ from wire import MIB, OpenCall, request, runs
 TABLE_ROWS = 50
 LENGTH = 400
 # An endless run keeps the thread for as long as a test likes.
-ONE_THREAD = ("--threads", 1, "--time-slice", "1h")
+ONE_THREAD = ("--threads", 1, "--time-slice", "1h", "--max-backlog", "1h")
 EMBED = [Node("lookup_table", ["w", "ids"], "rows"), Node("tanh", "rows", "y")]
 
 
