@@ -11,7 +11,7 @@ set(common_headers
 if(first_header)
   list(PREPEND common_headers <cmake/unsanitized_libraries.h>)
   # No test spends its time in these, and optimising them under a sanitizer takes minutes.
-  foreach(name cuda_device grpc_protos main models options rpc runtime schedule store telemetry)
+  foreach(name cuda_device durable grpc_protos main models options rpc runtime schedule store telemetry)
     target_compile_options(tensord_${name} PRIVATE -O0)
   endforeach()
   # Unoptimised code would check every use of a member; it does no arithmetic on raw memory.

@@ -3,6 +3,7 @@ add_subdirectory(schedule)
 add_subdirectory(telemetry)
 add_subdirectory(models)
 add_subdirectory(access)
+add_subdirectory(durable)
 add_subdirectory(rpc)
 
 add_library(tensord_options config_file.cc options.cc quantities.cc)
@@ -18,11 +19,11 @@ if(NOT TENSORD_SANITIZE)
 endif()
 target_sources(tensord_allocator INTERFACE $<TARGET_OBJECTS:tensord_allocator>)
 
-# All of the server but its CUDA back end, which tests replace with an emulated one.
+# All of the server but its CUDA back end and its file system, which tests replace.
 add_library(tensord_main OBJECT main.cc)
 target_link_libraries(tensord_main PUBLIC
   tensord_allocator tensord_cpu tensord_ops tensord_options tensord_otlp tensord_rpc
   absl::random_random)
 
 add_executable(tensord)
-target_link_libraries(tensord PRIVATE tensord_main tensord_cuda)
+target_link_libraries(tensord PRIVATE tensord_main tensord_cuda tensord_system_files)

@@ -16,6 +16,7 @@
 #include "server/models/folder_server.h"
 #include "server/options.h"
 #include "server/quantities.h"
+#include "server/rpc/programs.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/otlp.h"
@@ -185,6 +186,11 @@ absl::Status Serve(const Options& options) {
   FairCount streams(options.max_streams);
   FairCount swollen(options.max_receive_memory / 2);
   Metrics metrics(MetricLabels(registry, *cpu, gpus));
+  std::unique_ptr<DataDir> data;
+  if (!options.data_dir.empty()) {
+    TD_ASSIGN_OR_RETURN(data, DataDir::Open({options.data_dir, options.max_data_size}, scheduler,
+                                            programs, BuildStoredProgram));
+  }
   std::unique_ptr<FolderServer> models;
   if (!options.model_dir.empty()) {
     TD_ASSIGN_OR_RETURN(
@@ -198,6 +204,7 @@ absl::Status Serve(const Options& options) {
                   .streams = streams,
                   .swollen = swollen,
                   .models = models.get(),
+                  .data = data.get(),
                   .slow_request = options.slow_request,
                   .kernel_tables = {&cpu->kernels()},
                   .limits_by_flag = options.Limits(),
@@ -225,6 +232,10 @@ absl::Status Serve(const Options& options) {
       gauges.batching = {waiting, batches, joined_runs, failed};
       gauges.open_calls = server->open_calls();
       if (models != nullptr) gauges.models = CountModels(*models);
+      if (data != nullptr) {
+        const auto [bytes, entries, damaged] = data->totals();
+        gauges.durable = {bytes, entries, damaged};
+      }
       return gauges;
     }));
     Log(LogLevel::kInfo,
@@ -243,6 +254,7 @@ absl::Status Serve(const Options& options) {
     });
   }
   Supervisor(options, scheduler, *server, *access, models.get(), gpu_lost).Run();
+  if (data != nullptr) data->FoldAll(options.drain_timeout);
   return gpu_lost ? absl::InternalError("stopped, because a GPU was lost") : absl::OkStatus();
 }
 
@@ -266,6 +278,7 @@ int main(int argc, char** argv) {
   const sigset_t signals = tensord::TakenSignals();
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // A file that passes its limit is then a full disk.
 
   tensord::StartLogging(options->log_level, options->log_json);
   const absl::Status status = tensord::Serve(*options);

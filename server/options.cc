@@ -156,6 +156,8 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
                           [&o](const std::string& text) { return ParseDevices(text, o.devices); }};
   const Reader folder = {"FOLDER", "a folder",
                          [&o](const std::string& text) { return o.model_dir = text, true; }};
+  const Reader data_folder = {"FOLDER", "a folder",
+                              [&o](const std::string& text) { return o.data_dir = text, true; }};
   return {
       {"Addresses", "listen", "127.0.0.1:50051", Address(o.listen, false),
        "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free one. Beyond loopback it "
@@ -201,6 +203,12 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
       {"Models", "model-dir", "", folder,
        "Loads the .onnx, .json and .safetensors files there, and the models in Triton's layout. "
        "SIGHUP loads what has changed."},
+
+      {"Durability", "data-dir", "", data_folder,
+       "Keeps durable tensors and programs there, and serves them again after a restart."},
+      {"Durability", "max-data-size", "1TiB", Size(o.max_data_size, kKiB, kHuge),
+       "The files of all durable tensors and programs. Logs and folding may take twice as much "
+       "again."},
 
       {"Resources", "threads", "auto", Count(o.threads, 4096, available_threads),
        "Threads that compute. auto: what the affinity mask and the cgroup allow."},
@@ -396,6 +404,7 @@ std::map<std::string, uint64_t> Options::Limits() const {
       {"gpu-timeout", absl::ToInt64Milliseconds(gpu_timeout)},
   };
   if (max_gpu_memory != 0) limits["max-gpu-memory"] = max_gpu_memory;
+  if (!data_dir.empty()) limits["max-data-size"] = max_data_size;
   return limits;
 }
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "formats/files/encoder.h"
 #include "formats/files/npy.h"
-#include "formats/safetensors.h"
+#include "formats/files/safetensors_header.h"
 #include "kernels/tensor/error.h"
 
 namespace tensord::files {
@@ -25,21 +24,12 @@ class Safetensors final : public Encoder {
   using Encoder::Encoder;
 
   absl::Status Start(const std::vector<TensorEntry>& tensors) override {
-    std::string header;
-    size_t offset = 0;
     for (const TensorEntry& tensor : tensors) {
-      if (tensor.name == "__metadata__")
+      if (tensor.name == kSafetensorsMetadata) {
         return Invalid("the name __metadata__ is the format's own");
-      const size_t end = offset + ByteSize(tensor.dtype, tensor.shape);
-      absl::StrAppend(&header, header.empty() ? "{" : ",", JsonString(tensor.name),
-                      R"(:{"dtype":")", SafetensorsDTypeName(tensor.dtype), R"(","shape":[)",
-                      absl::StrJoin(tensor.shape, ","), R"(],"data_offsets":[)", offset, ",", end,
-                      "]}");
-      offset = end;
+      }
     }
-    header += '}';
-    header.append((8 - header.size() % 8) % 8, ' ');  // For readers that map the file.
-    return out_.Write(Pack(uint64_t{header.size()}) + header);
+    return out_.Write(SafetensorsHeader(tensors, {}, /*alignment=*/8));
   }
 };
 

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 
 #include "server/models/program_build.h"
 
@@ -41,17 +42,18 @@ bool IsLocal(const struct statfs& volume) {
 
 }  // namespace
 
-// It carries no charge, so a run that stores it under another name stores a copy.
+// A shared one carries no charge, so a run that stores it under another name stores a copy.
 class MappedFile::Part final : public Buffer {
  public:
-  Part(void* pages, size_t file_offset, size_t lead, size_t bytes)
+  Part(void* pages, size_t file_offset, size_t lead, size_t bytes, bool is_private)
       : Buffer(static_cast<std::byte*>(pages) + lead, bytes, nullptr),
         pages_(pages),
         length_(lead + bytes),
-        file_offset_(file_offset) {}
+        file_offset_(file_offset),
+        is_private_(is_private) {}
   ~Part() override { munmap(pages_, length_); }
 
-  bool mapped() const override { return true; }
+  bool mapped() const override { return !is_private_; }
 
   absl::Status MoveToMemory(const InputFile& file, const Scheduler* counted_by,
                             absl::Time deadline) {
@@ -66,7 +68,8 @@ class MappedFile::Part final : public Buffer {
     void* copy = mmap(nullptr, length_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (copy == MAP_FAILED) return NoMapping();
     absl::Status status;
-    for (size_t at = 0; status.ok() && at < length_; at += kPiece) {
+    if (is_private_) std::memcpy(copy, pages_, length_);
+    for (size_t at = 0; !is_private_ && status.ok() && at < length_; at += kPiece) {
       status = absl::Now() > deadline ? absl::DeadlineExceededError("copying them took too long")
                                       : file.Read(file_offset_ + at, std::min(kPiece, length_ - at),
                                                   static_cast<std::byte*>(copy) + at);
@@ -85,6 +88,7 @@ class MappedFile::Part final : public Buffer {
   void* const pages_;
   const size_t length_;
   const size_t file_offset_;
+  const bool is_private_;
   BufferPtr copy_charge_;
 };
 
@@ -119,12 +123,13 @@ absl::Status MappedFile::Protect() {
       "chmod a-w on it");
 }
 
-absl::StatusOr<BufferPtr> MappedFile::Map(size_t offset, size_t bytes) {
+absl::StatusOr<BufferPtr> MappedFile::Map(size_t offset, size_t bytes, bool is_private) {
   const size_t lead = offset % sysconf(_SC_PAGESIZE);
-  void* pages = mmap(nullptr, lead + bytes, PROT_READ, MAP_SHARED, file_.descriptor(),
+  void* pages = mmap(nullptr, lead + bytes, is_private ? PROT_READ | PROT_WRITE : PROT_READ,
+                     is_private ? MAP_PRIVATE : MAP_SHARED, file_.descriptor(),
                      static_cast<off_t>(offset - lead));
   if (pages == MAP_FAILED) return NoMapping();
-  auto part = std::make_shared<Part>(pages, offset - lead, lead, bytes);
+  auto part = std::make_shared<Part>(pages, offset - lead, lead, bytes, is_private);
   parts_.push_back(part);
   return part;
 }

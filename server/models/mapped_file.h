@@ -29,7 +29,9 @@ class MappedFile {
   // Must succeed before Map. A failure says why a mapping would not be safe.
   absl::Status Protect();
   bool leased() const { return leased_; }
-  absl::StatusOr<BufferPtr> Map(size_t offset, size_t bytes);
+  // A private buffer may be written like any other: the system then copies the pages concerned.
+  // Nothing may write to it during MoveToMemory.
+  absl::StatusOr<BufferPtr> Map(size_t offset, size_t bytes, bool is_private = false);
 
   // Whether a buffer that is alive is still the file's.
   bool InUse() const;

@@ -35,7 +35,7 @@ Task<absl::StatusOr<std::vector<Tensor>>> LookUp(const Scheduler::Parts& server,
   std::vector<Tensor> residents;
   for (const auto& [input, header] : source.refs) {
     TD_CO_RETURN_IF_ERROR(scope.CheckName(header.ref));
-    Store::Lookup lookup{.name = header.ref};
+    Store::Lookup lookup{.name = header.ref, .header_only = true};
     const absl::Status status =
         co_await server.store.Read(scope, absl::MakeSpan(&lookup, 1), server.workers);
     if (!status.ok() && required) co_return Within("weights", status);

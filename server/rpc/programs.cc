@@ -1,4 +1,6 @@
 // LoadProgram, ListPrograms and UnloadProgram.
+#include "server/rpc/programs.h"
+
 #include "formats/onnx/import.h"
 #include "formats/wire_program.h"
 #include "server/models/program_build.h"
@@ -24,6 +26,29 @@ void WriteInfo(const Program& program, uint64_t version, v1::ProgramInfo& info) 
   for (const ValueSpec& output : program.outputs()) WriteSpec(output, *info.add_outputs());
 }
 
+// Takes the request's graph, or else the file, and then gives back the `received` bytes of those.
+absl::Status ReadSource(const Scheduler& scheduler, v1::LoadProgramRequest& request,
+                        absl::Cord& file, size_t received, ProgramSource& source) {
+  const PlanCache& plans = scheduler.parts().plans;
+  const onnx::Weights weights(request.weights().begin(), request.weights().end());
+  TD_RETURN_IF_ERROR(request.has_graph() ? ReadProgram(std::move(*request.mutable_graph()),
+                                                       plans.registry(), plans.options(), source)
+                                         : onnx::Import(file, weights, plans.registry(),
+                                                        plans.options().max_nodes, source));
+  file.Clear();
+  source.memory.Take(received);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ProgramSettings> SettingsOf(const Scheduler& scheduler,
+                                           const v1::LoadProgramRequest& request) {
+  TD_ASSIGN_OR_RETURN(ProgramSettings settings,
+                      ReadSettings(scheduler, request.name(), request.device(), request.max_batch(),
+                                   request.precision()));
+  settings.is_onnx = !request.has_graph();
+  return settings;
+}
+
 // Nothing changes before the client has closed its side and the whole program has compiled.
 class Load {
  public:
@@ -45,6 +70,8 @@ class Load {
     const absl::Status received = co_await ReceivePieces();
     if (!received.ok()) co_return Final(service_.scheduler, memory_, received, &caller);
     co_await MoveTo(service_.workers());
+    durable_ = first_.durable() || (service_.data != nullptr &&
+                                    service_.data->HasProgram(call_.caller().scope, first_.name()));
     const auto read = [this](ProgramSource& source) { return Read(source); };
     // A graph may be loaded before the tensors that it refers to.
     const RefsNeeded refs_needed = first_.has_graph() ? RefsNeeded::kAtRun : RefsNeeded::kAtLoad;
@@ -55,8 +82,7 @@ class Load {
     change.WillFree(service_.programs.CostOf(caller.scope, first_.name()));
     TD_CO_RETURN_IF_ERROR(change.WillAdd(Usage::Cost((*program)->bytes())));
     v1::LoadProgramResponse response;
-    TD_CO_ASSIGN_OR_RETURN(const uint64_t version,
-                           service_.programs.Put(call_.caller().scope, *program));
+    TD_CO_ASSIGN_OR_RETURN(const uint64_t version, co_await Put(*program));
     WriteInfo(**program, version, *response.mutable_program());
     call_.WriteLast(Serialize(response));
     co_return absl::OkStatus();
@@ -64,11 +90,9 @@ class Load {
 
  private:
   absl::Status CheckSettings() {
-    TD_ASSIGN_OR_RETURN(settings_, ReadSettings(service_.scheduler, first_.name(), first_.device(),
-                                                first_.max_batch(), first_.precision()));
+    TD_ASSIGN_OR_RETURN(settings_, SettingsOf(service_.scheduler, first_));
     TD_RETURN_IF_ERROR(service_.programs.CheckRight(call_.caller().scope, first_.name()));
-    settings_.is_onnx = !first_.has_graph();
-    if (first_.durable()) return NotDurable();
+    if (first_.durable() && service_.data == nullptr) return NoDataFolder();
     if (first_.has_graph() && !first_.weights().empty()) {
       return Invalid("weights is for an ONNX file; a graph's constants may be refs themselves");
     }
@@ -107,16 +131,19 @@ class Load {
   }
 
   absl::Status Read(ProgramSource& source) {
-    const PlanCache& plans = service_.scheduler.parts().plans;
     const size_t received = source.memory.bytes();
-    const onnx::Weights weights(first_.weights().begin(), first_.weights().end());
-    TD_RETURN_IF_ERROR(first_.has_graph() ? ReadProgram(std::move(*first_.mutable_graph()),
-                                                        plans.registry(), plans.options(), source)
-                                          : onnx::Import(file_, weights, plans.registry(),
-                                                         plans.options().max_nodes, source));
-    file_.Clear();
-    source.memory.Take(received);
-    return absl::OkStatus();
+    if (durable_) {
+      stored_.emplace(first_.SerializeAsString(), file_);
+      TD_RETURN_IF_ERROR(source.memory.Add(stored_->request.size()));
+      stored_memory_ = source.memory.Take(SIZE_MAX);
+    }
+    return ReadSource(service_.scheduler, first_, file_, durable_ ? 0 : received, source);
+  }
+
+  Task<absl::StatusOr<uint64_t>> Put(ProgramPtr program) {
+    if (service_.data == nullptr) co_return service_.programs.Put(call_.caller().scope, program);
+    const StoredProgram* stored = stored_ ? &*stored_ : nullptr;
+    co_return co_await service_.data->PutProgram(call_.caller(), std::move(program), stored);
   }
 
   Service& service_;
@@ -125,9 +152,31 @@ class Load {
   Allowance memory_;
   v1::LoadProgramRequest first_;  // Not in an arena, since the program takes its graph.
   absl::Cord file_;
+  bool durable_ = false;
+  Reservation stored_memory_;
+  std::optional<StoredProgram> stored_;
 };
 
 }  // namespace
+
+Task<absl::StatusOr<ProgramPtr>> BuildStoredProgram(Scheduler& scheduler, const Caller& owner,
+                                                    StoredProgram stored, Reservation memory) {
+  v1::LoadProgramRequest request;
+  if (!request.ParseFromString(stored.request)) co_return Invalid("its request does not parse");
+  TD_CO_ASSIGN_OR_RETURN(ProgramSettings settings, SettingsOf(scheduler, request));
+  co_await MoveTo(scheduler.parts().workers);
+  const auto read = [&](ProgramSource& source) {
+    return ReadSource(scheduler, request, stored.onnx, source.memory.bytes(), source);
+  };
+  // Its weights may not have been durable, and then are still to be put again.
+  co_return co_await BuildProgram(scheduler, owner, std::move(settings),
+                                  Allowance(std::move(memory)), read, RefsNeeded::kAtRun);
+}
+
+Task<absl::Status> RemoveProgram(Service& service, const Caller& caller, std::string_view name) {
+  if (service.data == nullptr) co_return service.programs.Remove(caller.scope, name);
+  co_return co_await service.data->RemoveProgram(caller, name);
+}
 
 Task<absl::Status> HandleLoadProgram(Service& service, Call& call) {
   Load load(service, call);
@@ -151,7 +200,7 @@ Task<absl::Status> HandleUnloadProgram(Service& service, Call& call) {
   TD_CO_RETURN_IF_ERROR((co_await ReceiveFirst(service, call, request)).status());
   TD_CO_RETURN_IF_ERROR(CheckProgramName(request.name()));
   co_await MoveTo(service.workers());  // A large program takes a while to free.
-  TD_CO_RETURN_IF_ERROR(service.programs.Remove(call.caller().scope, request.name()));
+  TD_CO_RETURN_IF_ERROR(co_await RemoveProgram(service, call.caller(), request.name()));
   call.WriteLast(Serialize(v1::UnloadProgramResponse()));
   co_return absl::OkStatus();
 }

@@ -14,6 +14,7 @@
 
 namespace tensord {
 
+class DataDir;
 class ModelFolder;
 class Tracer;
 
@@ -33,6 +34,7 @@ struct Service {
   FairCount& streams;
   FairCount& swollen;  // The bytes of messages that were inflated, or grew much when parsed.
   ModelFolder* models = nullptr;  // Null without --model-dir.
+  DataDir* data = nullptr;        // Null without --data-dir.
   Tracer* tracer = nullptr;       // Null without --otlp-endpoint.
   absl::Duration slow_request = absl::InfiniteDuration();
 

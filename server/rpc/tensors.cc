@@ -37,6 +37,8 @@ class Upload final : public RunPeer, public ChunkReader {
     v1::PutTensorResponse response;
     WriteInfo(spec_.store_as[0], outcome.outputs[0], outcome.versions[0], first_->idle_seconds(),
               *response.mutable_tensor());
+    response.mutable_tensor()->set_durable(
+        spec_.durable || service_.store().AnyDurable(call_.caller().scope, spec_.store_as));
     call_.WriteLast(Serialize(response));
     co_return absl::OkStatus();
   }
@@ -44,7 +46,6 @@ class Upload final : public RunPeer, public ChunkReader {
  private:
   absl::Status ReadSpec() {
     if (!first_->has_tensor()) return Invalid("the first message has no tensor");
-    if (first_->durable()) return NotDurable();
     const std::string& name = first_->tensor().name();
     TD_RETURN_IF_ERROR(Within("tensor.name", call_.caller().scope.CheckName(name)));
     const absl::StatusOr<TensorHeader> header = ReadHeader(first_->tensor());
@@ -57,6 +58,7 @@ class Upload final : public RunPeer, public ChunkReader {
     spec_.inputs = {*header};
     spec_.store_as = {name};
     spec_.idle_seconds = first_->idle_seconds();
+    spec_.durable = first_->durable();
     spec_.device = first_->device();
     spec_.is_put = header->source != TensorHeader::Source::kRef;
     const bool chunked = header->source == TensorHeader::Source::kChunked;
@@ -81,7 +83,7 @@ class Upload final : public RunPeer, public ChunkReader {
     const bool differs =
         (!message->device().empty() && message->device() != first_->device()) ||
         (message->idle_seconds() != 0 && message->idle_seconds() != first_->idle_seconds());
-    if (differs || message->durable()) {
+    if (differs || (message->durable() && !first_->durable())) {
       co_return Invalid("device, durable and idle_seconds belong in the first message");
     }
     co_return message->chunk();
@@ -186,8 +188,10 @@ Task<absl::Status> HandleListTensors(Service& service, Call& call) {
       service.store().List(call.caller().scope, request.prefix(), request.page_token(), size + 1);
   v1::ListTensorsResponse response;
   for (const Store::Listing& listing : absl::MakeSpan(page).subspan(0, size)) {
+    v1::TensorInfo& info = *response.add_tensors();
     WriteInfo(listing.name, listing.resident->tensor(), listing.resident->version(),
-              listing.idle_seconds, *response.add_tensors());
+              listing.idle_seconds, info);
+    info.set_durable(listing.durable);
   }
   if (page.size() > size) response.set_next_page_token(page[size - 1].name);
   call.WriteLast(Serialize(response));

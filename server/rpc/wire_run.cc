@@ -25,12 +25,6 @@ absl::StatusOr<RunSpec::Explain> ParseExplain(std::string_view word) {
 
 }  // namespace
 
-absl::Status NotDurable() {
-  return MakeError(absl::StatusCode::kFailedPrecondition, "NO_DATA_FOLDER", "",
-                   "durable is set, but this server has no data folder and keeps everything in "
-                   "memory");
-}
-
 Task<absl::Status> WireRun::Go(size_t message_bytes) {
   began_ = RunBegins(caller_);
   spec_.message_bytes = message_bytes;
@@ -53,7 +47,7 @@ absl::Status WireRun::ReadSpec() {
   if (kinds != 1) {
     return Invalid("exactly one of op, nodes and program must be set, but ", kinds, " are");
   }
-  if (request_.durable()) return NotDurable();
+  spec_.durable = request_.durable();
   TD_ASSIGN_OR_RETURN(spec_.explain, ParseExplain(request_.explain()));
   spec_.store_as.assign(request_.store_as().begin(), request_.store_as().end());
   spec_.release.assign(request_.release().begin(), request_.release().end());

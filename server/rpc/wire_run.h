@@ -9,9 +9,6 @@
 
 namespace tensord {
 
-// FAILED_PRECONDITION, for a request that sets `durable`.
-absl::Status NotDurable();
-
 // What a stream adds to a run.
 class RunStream : public ChunkReader {
  public:

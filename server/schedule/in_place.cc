@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "kernels/graph/primitives/movement.h"
 #include "kernels/runtime/execution.h"
+#include "server/store/backing.h"
 
 namespace tensord {
 namespace {
@@ -15,10 +17,23 @@ constexpr absl::Duration kBriefWait = absl::Milliseconds(100);
 // When there is no room for a copy, the only other way out is to fail.
 constexpr absl::Duration kLongWait = absl::Seconds(2);
 
+ExecutionContext Under(const Cancellation& cancellation, const ExecutionContext& context) {
+  return {.plans = context.plans,
+          .device = context.device,
+          .on_host = context.on_host,
+          .cancellation = cancellation,
+          .reservation = context.reservation,
+          .timing = context.timing,
+          .explanation = context.explanation};
+}
+
 }  // namespace
 
 bool InPlaceUpdate::Find(const Plan& plan, const Binding& last, const RunInputs& inputs) {
   const std::vector<int>& values = plan.segments.back().inputs;
+  // Once a run is on disk it must not fail, and only a durable table can be sure of its update.
+  durable_ = spec_.durable || parts_.store.AnyDurable(scope_, spec_.store_as) ||
+             parts_.store.AnyDurable(scope_, spec_.release);
   std::vector<int> outputs;
   for (int i = 0; i < std::min(std::ssize(spec_.store_as), std::ssize(last.outputs)); ++i) {
     const int slot = last.slots[last.outputs[i].slot].reuses_input;
@@ -26,6 +41,7 @@ bool InPlaceUpdate::Find(const Plan& plan, const Binding& last, const RunInputs&
     if (ref == nullptr || ref->name != spec_.store_as[i]) continue;
     const Tensor& table = ref->found->tensor();
     if (table.bytes() < kSmallestTable || table.buffer->mapped()) continue;
+    if (durable_ && !parts_.store.AnyDurable(scope_, {ref->name})) continue;
     if (outputs.empty()) home_ = table.buffer->device();
     if (table.buffer->device() == home_) outputs.push_back(i);
   }
@@ -46,6 +62,45 @@ Store::Write& InPlaceUpdate::WriteOf(int output) const {
 Task<absl::Status> InPlaceUpdate::WriteAndCommit(absl::Span<Store::Write> writes,
                                                  const ExecutionContext& context) {
   writes_ = writes;
+  return durable_ ? LogAndApply(context) : Apply(context);
+}
+
+// Readers go on while the disk is waited for, and see nothing that a crash could take back.
+Task<absl::Status> InPlaceUpdate::LogAndApply(const ExecutionContext& context) {
+  const Binding& scatters = *split_->in_place;
+  std::vector<std::vector<RowUpdate>> rows(split_->tables.size());
+  const auto operand = [&](const View& view) {
+    Tensor tensor = operands_[view.slot - rows.size()];
+    tensor.dtype = view.dtype;
+    tensor.shape = view.shape;
+    return tensor;
+  };
+  for (const Step& step : scatters.steps) {
+    const View& table = step.outputs[0];
+    rows[table.slot - scatters.num_inputs].push_back(
+        {.combine = step.primitive.As<tensord::Scatter>()->combine,
+         .offset = table.byte_offset(),
+         .size = table.shape[1],
+         .indices = operand(step.inputs[tensord::Scatter::kIndices]),
+         .updates = operand(step.inputs[tensord::Scatter::kUpdates])});
+  }
+  for (size_t i = 0; i < rows.size(); ++i) WriteOf(split_->tables[i]).rows = rows[i];
+  Store::Hold promise(parts_.store);
+  TD_CO_RETURN_IF_ERROR(co_await SaveToDisk(parts_.store, promise, scope_, writes_, spec_.release,
+                                            context.cancellation, context.reservation));
+  const Cancellation never;
+  const ExecutionContext unstoppable = Under(never, context);
+  const absl::Status applied = co_await Apply(unstoppable);
+  if (applied.ok()) co_return applied;
+  // The disk has the new tables, so their next reader gets them from there.
+  for (const int output : split_->tables) {
+    WriteOf(output).tensor.buffer = std::make_shared<Placeholder>(home_);
+    WriteOf(output).unread = true;
+  }
+  co_return parts_.store.Commit(scope_, writes_, spec_.release, &promise).status();
+}
+
+Task<absl::Status> InPlaceUpdate::Apply(const ExecutionContext& context) {
   const absl::Duration copy_time =
       absl::Seconds(static_cast<double>(split_->table_bytes) / kCopyBytesPerSecond);
   TD_CO_ASSIGN_OR_RETURN(bool written,
@@ -84,13 +139,7 @@ Task<absl::StatusOr<bool>> InPlaceUpdate::Overwrite(absl::Duration patience,
   absl::Status status = context.cancellation.status();
   if (status.ok() && alone) {
     const Cancellation never;
-    const ExecutionContext unstoppable{.plans = context.plans,
-                                       .device = context.device,
-                                       .on_host = context.on_host,
-                                       .cancellation = never,
-                                       .reservation = context.reservation,
-                                       .timing = context.timing,
-                                       .explanation = context.explanation};
+    const ExecutionContext unstoppable = Under(never, context);
     for (const int output : split_->tables) WriteOf(output).tensor.buffer->set_writable(true);
     // If this fails, it is for lack of memory, which a device finds before it writes.
     status = co_await Scatter(split_->in_place, unstoppable);

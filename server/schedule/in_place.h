@@ -38,6 +38,8 @@ class InPlaceUpdate {
 
  private:
   Store::Write& WriteOf(int output) const;
+  Task<absl::Status> Apply(const ExecutionContext& context);
+  Task<absl::Status> LogAndApply(const ExecutionContext& context);
   // False if the tables stay shared for `patience`.
   Task<absl::StatusOr<bool>> Overwrite(absl::Duration patience, const ExecutionContext& context);
   Task<absl::Status> Copy(const ExecutionContext& context);
@@ -51,6 +53,7 @@ class InPlaceUpdate {
 
   std::shared_ptr<const SplitWrites> split_;
   Accelerator* home_ = nullptr;
+  bool durable_ = false;  // Whether the tables are, and so the scatters go to their logs.
   Tensors operands_;
   absl::Span<Store::Write> writes_;
 };

@@ -9,6 +9,7 @@
 #include "server/schedule/line.h"
 #include "server/schedule/run_guard.h"
 #include "server/schedule/run_inputs.h"
+#include "server/store/backing.h"
 
 namespace tensord {
 namespace {
@@ -60,6 +61,7 @@ class Running {
 
   Task<absl::Status> Go() {
     TD_CO_ASSIGN_OR_RETURN(changed_, ChangedNames(spec_, caller_.scope));
+    if (spec_.durable) TD_CO_RETURN_IF_ERROR(parts_.store.CheckDurable(spec_.store_as));
     if (only_plans()) changed_.clear();
     if (!changed_.empty()) TD_CO_RETURN_IF_ERROR(parts_.store.CheckRights(caller_.scope, changed_));
     if (plan_.slow_to_bind()) co_await MoveTo(parts_.workers);
@@ -255,7 +257,8 @@ class Running {
       TD_CO_RETURN_IF_ERROR(MakeResident(outcome_.outputs[i]));
       writes.push_back({.name = spec_.store_as[i],
                         .tensor = outcome_.outputs[i],
-                        .idle_seconds = spec_.idle_seconds});
+                        .idle_seconds = spec_.idle_seconds,
+                        .durable = spec_.durable});
       // Neither this update nor the next must take the run for one of the table's readers.
       if (in_place_.found()) outcome_.outputs[i].buffer = nullptr;
     }
@@ -263,6 +266,12 @@ class Running {
       peer_.WillTakeLong();
       const ExecutionContext context = Context();
       TD_CO_RETURN_IF_ERROR(co_await in_place_.WriteAndCommit(absl::MakeSpan(writes), context));
+    } else if (spec_.durable || parts_.store.AnyDurable(caller_.scope, changed_)) {
+      peer_.WillTakeLong();
+      const absl::StatusOr<int> released =
+          co_await CommitDurably(parts_.store, caller_.scope, absl::MakeSpan(writes), spec_.release,
+                                 caller_.cancellation, reservation_);
+      TD_CO_RETURN_IF_ERROR(released.status());
     } else {
       TD_CO_RETURN_IF_ERROR(
           parts_.store.Commit(caller_.scope, absl::MakeSpan(writes), spec_.release).status());
@@ -360,7 +369,12 @@ Task<absl::StatusOr<int>> Scheduler::Delete(const Caller& caller,
   const auto take = [&](auto done) { turns_.Take(caller.scope, names, std::move(done)); };
   const Turns::Turn turn = co_await Await<Turns::Turn>(take);
   TD_CO_RETURN_IF_ERROR(caller.cancellation.status());
-  co_return parts_.store.Commit(caller.scope, {}, names);
+  if (!parts_.store.AnyDurable(caller.scope, names)) {
+    co_return parts_.store.Commit(caller.scope, {}, names);
+  }
+  Reservation none;
+  co_return co_await CommitDurably(parts_.store, caller.scope, {}, names, caller.cancellation,
+                                   none);
 }
 
 Task<absl::StatusOr<Reservation>> Scheduler::Reserve(const Caller& caller, size_t bytes) {

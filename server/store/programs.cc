@@ -139,6 +139,21 @@ absl::StatusOr<uint64_t> Programs::Put(const Scope& scope, ProgramPtr program) {
   return last_version_;
 }
 
+absl::StatusOr<uint64_t> Programs::Prepare(const Scope& scope, std::string_view name) {
+  const absl::MutexLock lock(mutex_);
+  TD_RETURN_IF_ERROR(CheckRightLocked(scope, name));
+  return NextVersion(last_version_);
+}
+
+void Programs::PutStored(const Scope& scope, std::string_view name,
+                         absl::StatusOr<ProgramPtr> program, uint64_t version) {
+  Named replaced;  // Freed after the lock is released.
+  const absl::MutexLock lock(mutex_);
+  Named& named = spaces_[scope.space][name];
+  replaced = std::exchange(named, {.why_none = program.status()});
+  if (program.ok()) named.versions.push_back({*std::move(program), version});
+}
+
 absl::Status Programs::Remove(const Scope& scope, std::string_view name) {
   absl::ReleasableMutexLock lock(mutex_);
   TD_RETURN_IF_ERROR(CheckRightLocked(scope, name));

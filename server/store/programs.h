@@ -47,6 +47,12 @@ class Programs {
   absl::StatusOr<uint64_t> Put(const Scope& scope, std::shared_ptr<const Program> program);
   absl::Status Remove(const Scope& scope, std::string_view name);
 
+  // Put in two halves, with the disk between them: the first checks, and gives the version. If the
+  // second has no program, Find fails with the reason.
+  absl::StatusOr<uint64_t> Prepare(const Scope& scope, std::string_view name);
+  void PutStored(const Scope& scope, std::string_view name,
+                 absl::StatusOr<std::shared_ptr<const Program>> program, uint64_t version);
+
   // The folder's. `versions` take the place of all that the name had, at one instant. If there are
   // none, Find fails with `why_none`.
   absl::Status PutModel(const Scope& scope, std::string_view name,

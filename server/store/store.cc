@@ -18,12 +18,14 @@ int64_t SteadyMillis() {
 }  // namespace
 
 bool Store::Entry::Expired() const {
-  return idle_seconds != 0 && !held &&
+  return idle_seconds != 0 && !held && !loading &&
          SteadyMillis() - last_use.load() > int64_t{idle_seconds} * 1000;
 }
 
 Store::Store(size_t max_tensors, Usage* usage)
     : max_tensors_(max_tensors), usage_(usage), last_version_(0) {}
+
+void Store::Entry::Touch() { last_use = SteadyMillis(); }
 
 Store::Entry* Store::Find(const Scope& scope, std::string_view name) {
   const auto space = spaces_.find(scope.SpaceOf(name));
@@ -101,7 +103,10 @@ void Store::Retire(Entry& entry, Graveyard& graveyard) {
 std::optional<absl::Status> Store::ReadLocked(const Scope& scope, absl::Span<Lookup> lookups) {
   for (Lookup& lookup : lookups) {
     Entry* entry = Find(scope, lookup.name);
-    if (entry != nullptr && entry->held) {
+    const bool unread =
+        entry != nullptr && entry->unread && !lookup.header_only && !entry->Expired();
+    if (unread && !entry->damage.ok()) return entry->damage;
+    if (unread || (entry != nullptr && entry->held)) {
       // A reader that waits holds nothing that another writer would have to wait for.
       for (Lookup& other : lookups) other.found = nullptr;
       return std::nullopt;
@@ -114,7 +119,7 @@ std::optional<absl::Status> Store::ReadLocked(const Scope& scope, absl::Span<Loo
                        absl::StrCat(Quote(lookup.name), " has version ", version, ", but version ",
                                     lookup.version, " was asked for"));
     }
-    if (entry->idle_seconds != 0) entry->last_use = SteadyMillis();
+    if (entry->idle_seconds != 0) entry->Touch();
     lookup.found = entry->resident;
   }
   return absl::OkStatus();
@@ -134,6 +139,7 @@ Task<absl::Status> Store::Read(const Scope& scope, absl::Span<Lookup> lookups, W
     const absl::MutexLock lock(mutex_);
     if (std::optional<absl::Status> status = ReadLocked(scope, lookups)) return post(*status);
     waiting_.push_back({&scope, lookups, post});
+    StartLoads(waiting_.back());
   };
   co_return co_await Await<absl::Status>(wait);
 }
@@ -166,16 +172,21 @@ bool Store::Hold::Unshared(const Buffer& buffer) const {
   });
 }
 
-// The waiting readers read here and now, so that a run of updates cannot starve them.
 Store::Hold::~Hold() {
   const absl::MutexLock lock(store_.mutex_);
   store_.promised_ -= promised_;
   for (Entry* entry : entries_) entry->held = false;
-  for (Reader& reader : std::exchange(store_.waiting_, {})) {
-    if (std::optional<absl::Status> status = store_.ReadLocked(*reader.scope, reader.lookups)) {
+  store_.WakeReaders();
+}
+
+// They read here and now, so that a run of updates cannot starve them.
+void Store::WakeReaders() {
+  for (Reader& reader : std::exchange(waiting_, {})) {
+    if (std::optional<absl::Status> status = ReadLocked(*reader.scope, reader.lookups)) {
       std::move(reader.done)(*std::move(status));
     } else {
-      store_.waiting_.push_back(std::move(reader));
+      waiting_.push_back(std::move(reader));
+      StartLoads(waiting_.back());
     }
   }
 }
@@ -185,7 +196,16 @@ absl::StatusOr<size_t> Store::Growth(const Scope& scope, absl::Span<const Write>
   for (const Write& write : writes) TD_RETURN_IF_ERROR(CheckRight(scope, write.name));
   for (const std::string_view name : releases) TD_RETURN_IF_ERROR(CheckRight(scope, name));
   size_t added = 0;
-  for (const Write& write : writes) added += Find(scope, write.name) == nullptr;
+  for (const Write& write : writes) {
+    const Entry* entry = Find(scope, write.name);
+    added += entry == nullptr;
+    // Only the model folder writes without asking the disk.
+    if (entry != nullptr && entry->durable && write.version == 0) {
+      return MakeError(absl::StatusCode::kFailedPrecondition, "NAME_TAKEN", write.name,
+                       absl::StrCat("the name ", Quote(write.name),
+                                    " belongs to a durable tensor; delete that, and reload"));
+    }
+  }
   if (added == 0) return added;
   size_t count = totals_.tensors + promised_ + added;
   if (count > max_tensors_) {
@@ -219,10 +239,14 @@ absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
   for (Write& write : writes) {
     Entry& entry = spaces_[scope.SpaceOf(write.name)][std::string(write.name)];
     if (entry.resident != nullptr) Retire(entry, graveyard);
-    write.version = NextVersion(last_version_);
+    if (write.version == 0) write.version = NextVersion(last_version_);
     entry.resident = std::make_shared<Resident>(write.tensor, write.version);
     entry.idle_seconds = write.idle_seconds.value_or(entry.Expired() ? 0 : entry.idle_seconds);
-    entry.last_use = SteadyMillis();
+    entry.Touch();
+    entry.durable = write.durable;
+    entry.unread = write.unread;
+    entry.loading = false;
+    entry.damage = absl::OkStatus();
     ++totals_.tensors;
     totals_.bytes += write.tensor.bytes();
     if (entry.usage == nullptr && usage_ != nullptr) entry.usage = &usage_->Of(scope.space);
@@ -246,7 +270,7 @@ std::vector<Store::Listing> Store::List(const Scope& scope, std::string_view pre
          ++it) {
       const Entry& entry = it->second;
       if (entry.Expired()) continue;
-      listings.push_back({it->first, entry.resident, entry.idle_seconds, shared});
+      listings.push_back({it->first, entry.resident, entry.idle_seconds, shared, entry.durable});
     }
     if (before == 0) continue;
     // The merge is stable, so of two with one name the scope's own is kept.
@@ -284,7 +308,7 @@ void Store::Expire() {
     if (expiring_ == 0) return;
     for (const auto& [space, names] : spaces_) {
       for (const auto& [name, entry] : names) {
-        if (entry.Expired()) expired.emplace_back(space, name);
+        if (entry.Expired() && !entry.durable) expired.emplace_back(space, name);
       }
     }
   }
@@ -292,7 +316,7 @@ void Store::Expire() {
     Graveyard graveyard;
     const absl::MutexLock lock(mutex_);
     Entry* entry = Find({.space = space, .temp_space = space}, name);
-    if (entry == nullptr || !entry->Expired()) continue;
+    if (entry == nullptr || !entry->Expired() || entry->durable) continue;
     Retire(*entry, graveyard);
     spaces_[space].erase(name);
   }

@@ -14,10 +14,13 @@
 #include "absl/types/span.h"
 #include "kernels/runtime/task.h"
 #include "server/store/resident.h"
+#include "server/store/row_update.h"
 #include "server/store/scope.h"
 #include "server/store/usage.h"
 
 namespace tensord {
+
+class Backing;
 
 // The resident tensors. Thread-safe. Names have passed Scope::CheckName, and writers hold the turn
 // of each name that they change (turns.h).
@@ -29,19 +32,25 @@ class Store {
     std::string_view name;
     uint64_t version = 0;  // ABORTED unless it is this one; 0 for any.
     ResidentPtr found;
+    bool header_only = false;  // Then its buffer may be a placeholder.
   };
   struct Write {
     std::string_view name;
     Tensor tensor;
     // 0 for never; left out, as the name had it before.
     std::optional<uint32_t> idle_seconds;
-    uint64_t version = 0;  // Set by Commit.
+    uint64_t version = 0;  // Set by Commit, or by Hold::Promise before it.
+    bool durable = false;  // Hold::Promise also sets it for a name that is so already.
+    bool unread = false;   // The buffer is a placeholder, and the first reader has it loaded.
+    // If there are any, they turn the name's present tensor into this one.
+    absl::Span<const RowUpdate> rows;
   };
   struct Listing {
     std::string name;
     ResidentPtr resident;
     uint32_t idle_seconds = 0;
     bool shared = false;  // Not the scope's own, but seen in Scope::kShared.
+    bool durable = false;
   };
   struct Totals {
     size_t tensors = 0;
@@ -60,6 +69,10 @@ class Store {
     // `writes` and `releases` can be committed. At most once.
     absl::Status Take(const Scope& scope, absl::Span<const Write> writes,
                       absl::Span<const std::string_view> releases);
+    // In place of Take: makes sure of the same and holds nothing, but settles all that the disk
+    // must know of `writes`. Returns the names that are to leave the disk.
+    absl::StatusOr<std::vector<std::string_view>> Promise(
+        const Scope& scope, absl::Span<Write> writes, absl::Span<const std::string_view> releases);
     // Whether `buffer` is held, and nothing can reach it but the store and one reference of the
     // caller's. From then on it may be overwritten.
     bool Unshared(const Buffer& buffer) const;
@@ -75,8 +88,8 @@ class Store {
   // `usage`, if there is one, outlives it and is kept up to date.
   explicit Store(size_t max_tensors, Usage* usage = nullptr);
 
-  // Finds all at one instant, and counts that as a use of each. If one is held it waits, and goes
-  // on in `workers`.
+  // Finds all at one instant, and counts that as a use of each. If one is held or still on disk
+  // it waits, and goes on in `workers`.
   Task<absl::Status> Read(const Scope& scope, absl::Span<Lookup> lookups, Workers& workers);
   // The same, but nullopt if it would have to wait.
   std::optional<absl::Status> TryRead(const Scope& scope, absl::Span<Lookup> lookups);
@@ -98,7 +111,8 @@ class Store {
   void SetLoading(const Scope& scope, std::string_view file, bool loading);
 
   void DropSpace(const std::string& space);
-  // Frees what has been idle too long. Such a tensor is hidden from then on even without this.
+  // Frees what has been idle too long and is not durable. Such a tensor is hidden from then on even
+  // without this.
   void Expire();
   // Makes room at `place`, which is null for the host. Returns whether there were any.
   bool DropReplicas(const Accelerator* place);
@@ -106,6 +120,22 @@ class Store {
   Totals totals() const;
   // What those of the scope's own names that exist add to its usage.
   size_t CostOf(const Scope& scope, absl::Span<const std::string_view> names);
+
+  // The rest is for durable names (backing.h). `backing` is set before any other use, if at all.
+  void set_backing(Backing* backing) { backing_ = backing; }
+  Backing* backing() const { return backing_; }
+  // Whether a request that stores these names may set `durable`.
+  absl::Status CheckDurable(absl::Span<const std::string_view> stored) const;
+  // If so, a change to them must go through the disk. It stays true while the caller has the turn.
+  bool AnyDurable(const Scope& scope, absl::Span<const std::string_view> names);
+  // DATA_LOSS is kept for all later readers of that version.
+  void FinishLoad(const Scope& scope, std::string_view name, uint64_t version,
+                  absl::StatusOr<BufferPtr> buffer);
+  // By space, the durable names that have been idle too long.
+  std::map<std::string, std::vector<std::string>> ExpiredOnDisk() const;
+  bool IsExpired(const Scope& scope, std::string_view name);
+  // Whether an update may be writing to it. Takes a look at every name.
+  bool IsHeld(const Buffer& buffer) const;
 
  private:
   struct Entry {
@@ -115,8 +145,13 @@ class Store {
 
     bool held = false;
     std::atomic<size_t>* usage = nullptr;  // Its owner's.
+    bool durable = false;
+    bool unread = false;
+    bool loading = false;
+    absl::Status damage;  // Why it cannot be loaded.
 
     bool Expired() const;
+    void Touch();
   };
   struct Reader {
     const Scope* scope;
@@ -142,10 +177,13 @@ class Store {
   absl::StatusOr<size_t> Growth(const Scope& scope, absl::Span<const Write> writes,
                                 absl::Span<const std::string_view> releases)
       ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  void StartLoads(const Reader& reader) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeReaders() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Retire(Entry& entry, Graveyard& graveyard) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t max_tensors_;
   Usage* const usage_;
+  Backing* backing_ = nullptr;
   mutable absl::Mutex mutex_;
   std::map<std::string, Space, std::less<>> spaces_ ABSL_GUARDED_BY(mutex_);
   std::set<std::pair<std::string, std::string>> loading_ ABSL_GUARDED_BY(mutex_);  // Space, file.

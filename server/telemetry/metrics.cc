@@ -71,6 +71,10 @@ class GaugeCollector final : public prometheus::Collectable {
     out.Add("tensord_open_calls", "Calls under way, streams included.", gauges.open_calls);
     out.Add("tensord_resident_tensors", "Tensors kept on the server.", gauges.resident_tensors);
     out.Add("tensord_resident_bytes", "Their size, without replicas.", gauges.resident_bytes);
+    out.Add("tensord_durable_entries", "Tensors and programs in --data-dir.",
+            gauges.durable.entries);
+    out.Add("tensord_durable_bytes", "Their files, without logs.", gauges.durable.bytes);
+    out.Add("tensord_durable_damaged", "Those found damaged.", gauges.durable.damaged);
     for (const auto& [state, count] : gauges.models) {
       out.Add("tensord_models", "The versions and files of --model-dir.", count,
               {{"state", state}});

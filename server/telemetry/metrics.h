@@ -29,7 +29,14 @@ struct Gauges {
     uint64_t failed = 0;
   };
 
+  struct Durable {
+    uint64_t bytes = 0;
+    size_t entries = 0;
+    size_t damaged = 0;
+  };
+
   std::vector<OfDevice> devices;
+  Durable durable;
   Batching batching;
   // The versions and files of --model-dir, by what became of them. Empty without one.
   std::vector<std::pair<std::string, size_t>> models;

@@ -26,5 +26,5 @@ target_compile_options(cuda_device_test PRIVATE -O0)
 
 if(TARGET tensord_main)
   add_executable(tensord-emulated)
-  target_link_libraries(tensord-emulated PRIVATE tensord_main tensord_cuda_emulated)
+  target_link_libraries(tensord-emulated PRIVATE tensord_main tensord_cuda_emulated tensord_failing_files)
 endif()

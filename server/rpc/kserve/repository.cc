@@ -6,6 +6,7 @@
 #include "server/models/model_folder.h"
 #include "server/rpc/kserve/methods.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/programs.h"
 #include "server/store/program.h"
 
 namespace tensord::kserve {
@@ -119,7 +120,7 @@ Task<absl::Status> HandleRepositoryModelUnload(Service& service, Call& call) {
   TD_CO_RETURN_IF_ERROR(CheckNames(request));
   co_await MoveTo(service.workers());  // A large program takes a while to free.
   const std::string& name = request.model_name();
-  absl::Status status = service.programs.Remove(call.caller().scope, name);
+  absl::Status status = co_await RemoveProgram(service, call.caller(), name);
   if (!status.ok() && !InFolder(service, name).empty()) {
     TD_CO_RETURN_IF_ERROR(call.caller().scope.CheckAdmin());
     status = co_await service.models->Unload(name);
