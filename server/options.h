@@ -27,7 +27,7 @@ struct Options {
   std::string model_dir;       // Empty for none.
   AccessSettings access;
   TransportLimits transport;
-  std::string data_dir;        // Empty for none.
+  std::string data_dir;  // Empty for none.
   uint64_t max_data_size = 0;
 
   uint64_t threads = 0;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "kernels/runtime/thread_work.h"
 #include "server/durable/crew.h"
 #include "server/durable/program_files.h"
 #include "server/durable/tensor_change.h"
@@ -86,7 +87,7 @@ class ThreadedDataDir final : public DataDir {
   void Load(const Scope& scope, std::string_view name, ResidentPtr unread) override {
     readers_.Post([this, scope, key = Key{Kind::kTensor, scope.space, std::string(name)},
                    unread = std::move(unread)] {
-      const Caller owner{.scope = scope};
+      const Caller owner{.scope = scope, .cancellation = Cancellation()};
       absl::StatusOr<BufferPtr> buffer = loader_.Load(owner, key, *unread);
       if (absl::IsAborted(buffer.status())) return;
       if (absl::IsDataLoss(buffer.status())) {
@@ -176,7 +177,7 @@ class ThreadedDataDir final : public DataDir {
         .version = entry.version,
         .durable = true,
         .unread = true};
-    const Caller owner{.scope = {.space = key.space}};
+    const Caller owner{.scope = {.space = key.space}, .cancellation = Cancellation()};
     // If there is no room now, its first reader asks again, and is told.
     if (write.tensor.on_host()) loader_.Charge(owner, write.tensor).IgnoreError();
     Store::Hold beyond_limits(store_);
@@ -187,8 +188,10 @@ class ThreadedDataDir final : public DataDir {
   Task<absl::Status> OnWriter(absl::FunctionRef<absl::Status()> work) {
     Workers& workers = scheduler_.parts().workers;
     const auto start = [&](auto done) {
-      writers_.Post(
-          [&workers, work, done] { workers.Post([done, status = work()] { done(status); }); });
+      writers_.Post([&workers, work, done, client = WorkingFor()] {
+        WorkFor(client);
+        workers.Post([done, status = work()] { done(status); });
+      });
     };
     co_return co_await Await<absl::Status>(start);
   }

@@ -87,10 +87,9 @@ absl::Status Folder::Claim(const std::string& space, int64_t bytes, uint64_t quo
   const absl::MutexLock lock(mutex_);
   uint64_t& own = used_by_[space];
   if (bytes > 0 && quota != 0 && own + bytes > quota) {
-    return MakeError(
-        absl::StatusCode::kResourceExhausted, "QUOTA_EXCEEDED", "token-file",
-        absl::StrCat("the durable files of ", Quote(space), " would take ",
-                     FormatBytes(own + bytes), ", and its quota is ", FormatBytes(quota)));
+    return LimitExceeded("token-file", absl::StrCat("the durable files of ", Quote(space),
+                                                    " would take ", FormatBytes(own + bytes),
+                                                    ", and its quota is ", FormatBytes(quota)));
   }
   if (bytes > 0 && used_ + bytes > max_bytes_) {
     return LimitExceeded("max-data-size",
@@ -194,7 +193,10 @@ void Folder::Name(uint64_t file, Kind kind) {
 }
 
 void Folder::Retire(const Key& key, const Entry& entry) {
-  if (entry.damaged) return SetAside(*files_, key, entry);
+  absl::ReleasableMutexLock lock(mutex_);
+  const bool damaged = unrecorded_damage_.erase(entry.file) != 0 || entry.damaged;
+  lock.Release();
+  if (damaged) return SetAside(*files_, key, entry);
   const absl::Status status = RemoveFiles(*files_, entry.file, key.kind);
   if (status.ok()) return manifest_->Forget(entry.file);
   Log(LogLevel::kWarn, absl::StrCat(status.message(), "; the next start will try again"));
@@ -208,7 +210,10 @@ void Folder::SetDamaged(const Key& key, uint64_t file, bool damaged) {
   std::string edits;
   PutEntry(edits, key, *entry);
   const absl::Status status = manifest_->Commit(edits, /*frees=*/true);
-  if (!status.ok()) Log(LogLevel::kError, status.message());
+  if (status.ok() || !damaged) return;
+  Log(LogLevel::kError, status.message());
+  const absl::MutexLock unrecorded_lock(mutex_);
+  unrecorded_damage_.insert(file);
 }
 
 std::set<Key> Folder::TakeDue() {

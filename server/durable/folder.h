@@ -103,6 +103,7 @@ class Folder {
   std::set<Key> changing_;     // Their entries and logs.
   std::set<Key> folding_;
   std::set<Key> due_;
+  std::set<uint64_t> unrecorded_damage_;  // Files, of which the manifest could not be told.
   std::map<std::string, uint64_t> used_by_;
   uint64_t used_ = 0;
 };

@@ -50,7 +50,7 @@ void RestorePrograms(Folder& folder, Scheduler& scheduler, Programs& programs,
     entries.insert(contents.entries.lower_bound({.kind = Kind::kProgram}), contents.entries.end());
   });
   for (const auto& [key, entry] : entries) {
-    const Caller owner{.scope = {.space = key.space}};
+    const Caller owner{.scope = {.space = key.space}, .cancellation = Cancellation()};
     const auto restore = [&]() -> absl::StatusOr<std::shared_ptr<const Program>> {
       TD_ASSIGN_OR_RETURN(Reservation memory, Wait(scheduler.Reserve(owner, entry.base.bytes)));
       absl::StatusOr<StoredProgram> stored = ReadProgram(folder, key, entry);

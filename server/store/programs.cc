@@ -40,8 +40,8 @@ Programs::Programs(size_t max_programs, Usage* usage)
 size_t Programs::CostOf(const Scope& scope, std::string_view name) const {
   const absl::ReaderMutexLock lock(mutex_);
   const Named* named = FindIn(scope.space, name);
-  return named == nullptr || named->of_folder ? 0
-                                              : Usage::Cost(named->versions[0].program->bytes());
+  if (named == nullptr || named->of_folder || named->versions.empty()) return 0;
+  return Usage::Cost(named->versions[0].program->bytes());
 }
 
 absl::Status Programs::CheckRoomLocked(const Scope& scope, std::string_view name) const {
@@ -142,6 +142,7 @@ absl::StatusOr<uint64_t> Programs::Put(const Scope& scope, ProgramPtr program) {
 absl::StatusOr<uint64_t> Programs::Prepare(const Scope& scope, std::string_view name) {
   const absl::MutexLock lock(mutex_);
   TD_RETURN_IF_ERROR(CheckRightLocked(scope, name));
+  TD_RETURN_IF_ERROR(CheckRoomLocked(scope, name));
   return NextVersion(last_version_);
 }
 
@@ -150,8 +151,10 @@ void Programs::PutStored(const Scope& scope, std::string_view name,
   Named replaced;  // Freed after the lock is released.
   const absl::MutexLock lock(mutex_);
   Named& named = spaces_[scope.space][name];
+  Count(scope, named, /*in=*/false);
   replaced = std::exchange(named, {.why_none = program.status()});
   if (program.ok()) named.versions.push_back({*std::move(program), version});
+  Count(scope, named, /*in=*/true);
 }
 
 absl::Status Programs::Remove(const Scope& scope, std::string_view name) {

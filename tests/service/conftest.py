@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from command_line import Ctl
+from data_folder import DurableServers
 from harness import ROOT, Server, wait_until, with_free_ports
 from tensor_files import Files
 
@@ -107,6 +108,11 @@ def serve(start_cpu_server, tmp_path):
         return server
 
     return start
+
+
+@pytest.fixture
+def durable(start_server, bin_dir, tmp_path):
+    return DurableServers(start_server, bin_dir, tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,7 @@ def run(
     store_as: Names = (),
     release: Named | Sequence[Named] = _NONE,
     idle_seconds: int = 0,
+    durable: bool = False,
     device: str = "",
     request_id: str = "",
     timeout: float | None = None,
@@ -57,6 +58,7 @@ def run(
         store_as: Names under which the outputs stay on the server; "" returns that one.
         release: Resident tensors to delete if the run succeeds.
         idle_seconds: Deletes what is stored after this long without use.
+        durable: Has what is stored on the server's disk first. Its names stay so until deleted.
         device: "cpu", "cuda" or "cuda:1"; by default the server chooses.
         request_id: Appears in the server's log.
         parameters: The operator's parameters, or the inputs of a graph or program, by name.
@@ -69,7 +71,16 @@ def run(
     request = message.runs.add(encoding="data")
     changes = False
     # `is`, since a remote array compares element by element.
-    if outputs or store_as or release is not _NONE or idle_seconds or device or request_id:
+    if (
+        outputs
+        or store_as
+        or release is not _NONE
+        or idle_seconds
+        or durable
+        or device
+        or request_id
+    ):
+        request.durable = durable
         request.outputs.extend(names(outputs or ()))
         request.store_as.extend(names(store_as))
         request.release.extend(map(name_of, [release] if isinstance(release, Named) else release))
@@ -124,6 +135,7 @@ def load(
     device: str = "",
     max_batch: int = 0,
     precision: str = "",
+    durable: bool = False,
     timeout: float | None = None,
 ) -> Steps[Program]:
     """Compiles a graph or an ONNX model on the server, in place of what `name` held.
@@ -134,6 +146,7 @@ def load(
         device: Where it runs unless a run says otherwise.
         max_batch: Above 1, permits joining runs along their first axis.
         precision: "bfloat16", "float16" or "tf32" permits float32 products to use that.
+        durable: Has it on the server's disk first. The name stays so until unloaded.
     """
     first = pb.LoadProgramRequest(
         name=name,
@@ -141,6 +154,7 @@ def load(
         device=device,
         max_batch=max_batch,
         precision=precision,
+        durable=durable,
     )
     if isinstance(source, Graph):
         _request.set_graph(first.graph, source)
@@ -217,20 +231,24 @@ def put(
     *,
     device: str = "",
     idle_seconds: int = 0,
+    durable: bool = False,
     timeout: float | None = None,
 ) -> Steps[RemoteArray]:
-    """Keeps `array` on the server under `name`, in place of what that held."""
+    """Keeps `array` on the server under `name`, in place of what that held.
+
+    With `durable` it is on the server's disk first, and the name stays so until deleted.
+    """
     if not isinstance(name, str):
         raise TypeError(f"put takes a name and then an array, not {type(name).__name__} first")
     if isinstance(array, Ref):
         raise TypeError(f"put takes an array; to copy this one, give it array({array.name!r})")
     if isinstance(array, RemoteArray) and array.device.client is cast(object, self):
         store = functools.partial(
-            array.copy().store, name, device=device, idle_seconds=idle_seconds
+            array.copy().store, name, device=device, idle_seconds=idle_seconds, durable=durable
         )
         stored: RemoteArray = yield lambda timeout: store(timeout=timeout)
         return stored
-    request = pb.PutTensorRequest(device=device, idle_seconds=idle_seconds)
+    request = pb.PutTensorRequest(device=device, idle_seconds=idle_seconds, durable=durable)
     request.tensor.name = name
     upload = Upload()
     upload.describe(as_array(array), request.tensor)

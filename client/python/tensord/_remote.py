@@ -149,11 +149,17 @@ class RemoteArray(ArrayMethods):
         return result
 
     def store(
-        self, name: str, *, device: str = "", idle_seconds: int = 0, timeout: float | None = None
+        self,
+        name: str,
+        *,
+        device: str = "",
+        idle_seconds: int = 0,
+        durable: bool = False,
+        timeout: float | None = None,
     ) -> "RemoteArray":
         """Computes it into the resident tensor `name`. Returns this array, now a handle on that."""
-        options = {"device": device, "idle_seconds": idle_seconds, "timeout": timeout}
-        result: RemoteArray = evaluate.store(self, name, **options)
+        options = {"device": device, "idle_seconds": idle_seconds, "durable": durable}
+        result: RemoteArray = evaluate.store(self, name, timeout=timeout, **options)
         return result
 
     def explain(self, *, run: bool = False, **options: Any) -> "Explanation":

@@ -25,7 +25,16 @@ from tensord.v1 import tensor_service_pb2 as pb
 MOST_PROGRAMS = 64
 
 #: What `Client.run` takes as its own keywords, which no input of a program can be called.
-_RESERVED = ("outputs", "store_as", "release", "idle_seconds", "device", "request_id", "timeout")
+_RESERVED = (
+    "outputs",
+    "store_as",
+    "release",
+    "idle_seconds",
+    "durable",
+    "device",
+    "request_id",
+    "timeout",
+)
 
 
 @dataclasses.dataclass
