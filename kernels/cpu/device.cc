@@ -147,7 +147,7 @@ class CpuDevice final : public Device {
               submitted = Clock::now()]() mutable {
                const Clock::time_point start = Clock::now();
                JobResult result = Execute(job, &workers_, start);
-               result.timing.queue = absl::FromChrono(start - submitted);
+               result.timing.queue += absl::FromChrono(start - submitted);
                queue_depth_.fetch_sub(1, std::memory_order_relaxed);
                queued_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
                std::exchange(done, nullptr)(std::move(result));
@@ -161,7 +161,12 @@ class CpuDevice final : public Device {
     JobResult result;
     result.status = job.stopped() ? job.cancellation->status() : Compute(job, workers, result);
     job.inputs.clear();
-    const std::chrono::nanoseconds spent = Clock::now() - start;
+    std::chrono::nanoseconds spent = Clock::now() - start;
+    // A job in the pool begins its task, so all the task's pauses are its own.
+    if (workers != nullptr) {
+      result.timing.queue = TimePaused();
+      spent -= absl::ToChronoNanoseconds(result.timing.queue);
+    }
     result.timing.compute = absl::FromChrono(spent);
     busy_nanoseconds_.fetch_add(spent.count(), std::memory_order_relaxed);
     return result;

@@ -176,6 +176,10 @@ class Pool final : public Workers {
     }
   }
 
+  static absl::Duration TimePaused() {
+    return Current() != nullptr ? absl::FromChrono(Current()->paused) : absl::ZeroDuration();
+  }
+
  private:
   // What a thread does in its seat.
   struct Stint {
@@ -184,6 +188,7 @@ class Pool final : public Workers {
     // A task is charged until then; a helper has kept others waiting since then, if it is set.
     Clock::time_point since;
     std::chrono::nanoseconds charged{};  // Since it last got a seat.
+    std::chrono::nanoseconds paused{};
     Loop* helped = nullptr;
     bool seated = true;
   };
@@ -285,6 +290,7 @@ class Pool final : public Workers {
     while (!paused.resumed) paused.wake.Wait(&mutex_);
     stint.since = Clock::now();
     stint.charged = {};
+    stint.paused += stint.since - now;
   }
 
   // A helper cannot pause, since the loop's owner may wait for it in a seat. So if its piece keeps
@@ -393,6 +399,8 @@ std::unique_ptr<Workers> StartWorkers(int threads, absl::Duration time_slice) {
 std::unique_ptr<Workers> StartWorkers(int threads) {
   return StartWorkers(threads, absl::InfiniteDuration());
 }
+
+absl::Duration TimePaused() { return Pool::TimePaused(); }
 
 void PostWork(Workers& workers, size_t work_bytes, absl::AnyInvocable<void() &&> task) {
   if (auto* pool = dynamic_cast<Pool*>(&workers)) {

@@ -14,6 +14,9 @@ namespace tensord::cpu {
 // `time_slice` pauses at its next GiveWay, if another is owed the time.
 std::unique_ptr<Workers> StartWorkers(int threads, absl::Duration time_slice);
 
+// How long the task that this thread runs has been paused so far; zero outside a task.
+absl::Duration TimePaused();
+
 // As Workers::Post, which takes a task to be of the lightest class.
 void PostWork(Workers& workers, size_t work_bytes, absl::AnyInvocable<void() &&> task);
 

@@ -146,7 +146,7 @@ absl::Status Admission::MakeResident(Buffer& buffer, bool is_replica) {
   const absl::MutexLock lock(mutex_);
   const size_t bytes = buffer.charge().bytes();
   const size_t most =
-      std::min(max_resident_ + std::min(lent_, max_resident_), limit_ - small_share_);
+      std::min(max_resident_ + std::min(from.space.lent, max_resident_), limit_ - small_share_);
   if (resident_ + bytes > most) {
     const bool lowered = max_resident_ < limit_ - small_share_;
     return LimitExceeded(

@@ -209,7 +209,6 @@ class Admission {
   size_t small_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t large_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t resident_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t lent_ ABSL_GUARDED_BY(mutex_) = 0;
   // The pools that have waiters.
   std::vector<Pool*> small_queues_ ABSL_GUARDED_BY(mutex_);
   std::vector<Pool*> large_queues_ ABSL_GUARDED_BY(mutex_);

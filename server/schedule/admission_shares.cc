@@ -10,7 +10,7 @@ Admission::Space& Admission::SpaceOf(std::string_view name) {
   const auto [it, is_new] = spaces_.try_emplace(name, *this);
   if (is_new) {
     it->second.name = name;
-    if (usage_ != nullptr) it->second.usage = &usage_->Of(name);
+    if (usage_ != nullptr) it->second.usage = &usage_->Of(name).bytes;
   }
   return it->second;
 }
@@ -128,7 +128,6 @@ Admission::Change::~Change() {
 void Admission::Change::WillFree(size_t bytes) {
   const absl::MutexLock lock(admission_.mutex_);
   space_->lent += bytes - freed_;
-  admission_.lent_ += bytes - freed_;
   freed_ = bytes;
 }
 

@@ -28,13 +28,19 @@ absl::Status Workload::Check(const Run& run, absl::Time now, absl::Time deadline
                                            : queue.all.work / static_cast<double>(queue.all.runs) /
                                                  std::max(absl::ToDoubleSeconds(silence), 1e-9);
   const double allowed = rate * absl::ToDoubleSeconds(patience);
-  const auto own = queue.clients.find(run.client);
-  const bool full =
-      own == queue.clients.end()
-          ? queue.all.work > kForNewcomers * allowed
-          : queue.all.work > allowed &&
-                own->second.work * static_cast<double>(queue.clients.size()) > allowed;
-  if (!full) return absl::OkStatus();
+  if (queue.all.work <= allowed) return absl::OkStatus();
+  if (const auto own = queue.clients.find(run.client); own != queue.clients.end()) {
+    const auto clients = static_cast<double>(queue.clients.size());
+    if (own->second.work * clients <= allowed) return absl::OkStatus();
+  } else {
+    // Time is shared, so no other client does more before this run ends than the run itself takes.
+    const auto work = static_cast<double>(run.work_bytes.value_or(1));
+    double before = 0;
+    for (const auto& [client, accepted] : queue.clients) before += std::min(accepted.work, work);
+    if (queue.clients.size() < least_runs_ || before <= kForNewcomers * allowed) {
+      return absl::OkStatus();
+    }
+  }
   const absl::Duration ahead = absl::Seconds(queue.all.work / rate);
   lock.Release();
   return MakeError(

@@ -45,7 +45,16 @@ size_t Programs::CostOf(const Scope& scope, std::string_view name) const {
 }
 
 absl::Status Programs::CheckRoomLocked(const Scope& scope, std::string_view name) const {
-  if (count_ < max_programs_ || FindIn(scope.space, name) != nullptr) return absl::OkStatus();
+  if (FindIn(scope.space, name) != nullptr) return absl::OkStatus();
+  if (count_ < max_programs_) {
+    const auto space = spaces_.find(scope.space);
+    const size_t own = space != spaces_.end() ? space->second.size() : 0;
+    if (Usage::IsWithinShare(scope.space, own + 1, max_programs_ - count_ - 1))
+      return absl::OkStatus();
+    return LimitExceeded("max-programs",
+                         absl::StrCat("this token has ", own, " programs, and the rest of the ",
+                                      max_programs_, " are kept for others; unload one"));
+  }
   return LimitExceeded("max-programs", absl::StrCat("the limit of ", max_programs_,
                                                     " loaded programs is reached; unload one"));
 }
@@ -59,7 +68,7 @@ void Programs::Count(const Scope& scope, const Named& named, bool in) {
   for (const Entry& entry : named.versions) {
     const size_t cost = Usage::Cost(entry.program->bytes());
     count_ = in ? count_ + 1 : count_ - 1;
-    if (usage_ != nullptr) usage_->Of(scope.space) += in ? cost : -cost;
+    if (usage_ != nullptr) usage_->Of(scope.space).bytes += in ? cost : -cost;
   }
 }
 

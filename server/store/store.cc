@@ -95,7 +95,10 @@ absl::Status Store::NotFound(const Scope& scope, std::string_view name) const {
 void Store::Retire(Entry& entry, Graveyard& graveyard) {
   --totals_.tensors;
   totals_.bytes -= entry.resident->tensor().bytes();
-  if (entry.usage != nullptr) *entry.usage -= Usage::Cost(entry.resident->tensor().bytes());
+  if (entry.usage != nullptr) {
+    entry.usage->bytes -= Usage::Cost(entry.resident->tensor().bytes());
+    --entry.usage->tensors;
+  }
   expiring_ -= entry.idle_seconds != 0;
   graveyard.push_back(std::move(entry.resident));
 }
@@ -207,15 +210,24 @@ absl::StatusOr<size_t> Store::Growth(const Scope& scope, absl::Span<const Write>
     }
   }
   if (added == 0) return added;
-  size_t count = totals_.tensors + promised_ + added;
+  const size_t before = totals_.tensors + promised_;
+  size_t count = before + added;
+  if (count <= max_tensors_ / 2) return added;
+  const absl::flat_hash_set<std::string_view> distinct(releases.begin(), releases.end());
+  for (const std::string_view name : distinct) count -= Find(scope, name) != nullptr;
   if (count > max_tensors_) {
-    const absl::flat_hash_set<std::string_view> distinct(releases.begin(), releases.end());
-    for (const std::string_view name : distinct) count -= Find(scope, name) != nullptr;
+    return LimitExceeded("max-tensors",
+                         absl::StrCat("that would make ", count,
+                                      " resident tensors, and the limit is ", max_tensors_));
   }
-  if (count <= max_tensors_) return added;
+  const size_t own = usage_ != nullptr ? usage_->Of(scope.space).tensors.load() : 0;
+  if (count <= before ||
+      Usage::IsWithinShare(scope.space, own + (count - before), max_tensors_ - count)) {
+    return added;
+  }
   return LimitExceeded(
-      "max-tensors", absl::StrCat("that would make ", count, " resident tensors, and the limit is ",
-                                  max_tensors_));
+      "max-tensors", absl::StrCat("this token has ", own, " resident tensors, and the rest of the ",
+                                  max_tensors_, " are kept for others"));
 }
 
 absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
@@ -250,7 +262,10 @@ absl::StatusOr<int> Store::Commit(const Scope& scope, absl::Span<Write> writes,
     ++totals_.tensors;
     totals_.bytes += write.tensor.bytes();
     if (entry.usage == nullptr && usage_ != nullptr) entry.usage = &usage_->Of(scope.space);
-    if (entry.usage != nullptr) *entry.usage += Usage::Cost(write.tensor.bytes());
+    if (entry.usage != nullptr) {
+      entry.usage->bytes += Usage::Cost(write.tensor.bytes());
+      ++entry.usage->tensors;
+    }
     expiring_ += entry.idle_seconds != 0;
   }
   return released;

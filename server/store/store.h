@@ -144,7 +144,7 @@ class Store {
     std::atomic<int64_t> last_use = 0;  // Kept up only if idle_seconds is set.
 
     bool held = false;
-    std::atomic<size_t>* usage = nullptr;  // Its owner's.
+    Usage::Held* usage = nullptr;  // Its owner's.
     bool durable = false;
     bool unread = false;
     bool loading = false;

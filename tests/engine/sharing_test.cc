@@ -189,6 +189,17 @@ TEST(WorkloadTest, AFloodIsHeldToTheBacklogAndKeepsNobodyOut) {
   }
 }
 
+TEST(WorkloadTest, ABurstThatGotInKeepsNoOtherClientOut) {
+  Workload workload(absl::Seconds(5), /*least_runs=*/8);
+  const Workload::Run flood{.client = 1, .work_bytes = kMiB};
+  const absl::Time start = absl::UnixEpoch();
+  for (int i = 0; i < 999; ++i) workload.Enter(flood, start);
+  const absl::Time now = start + absl::Seconds(2);
+  workload.Leave(workload.Enter(flood, start), /*done=*/true, now);
+  EXPECT_TRUE(absl::IsUnavailable(workload.Check(flood, now, absl::InfiniteFuture())));
+  EXPECT_TRUE(workload.Check({.client = 2, .work_bytes = kMiB}, now, absl::InfiniteFuture()).ok());
+}
+
 TEST(TurnsTest, WritersOfOverlappingNamesGoInOrderAndOthersAtOnce) {
   ManualWorkers workers;
   Turns turns(workers);

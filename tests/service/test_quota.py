@@ -8,7 +8,7 @@ import tensord
 import wire
 from harness import PATIENCE, wait_until
 from tensord import Graph, Node, Ref
-from token_holders import bearer, token_file, token_of
+from token_holders import bearer, connect_as, token_file, token_of  # noqa: F401
 from wire import MIB, OpenCall, chunked, request, runs
 
 QUOTA = 8 * MIB
@@ -134,3 +134,22 @@ def test_runs_wait_for_their_own_quota_and_hold_up_no_other_token(target, ann, b
         for stream in (one, other):
             stream.send(*wire.chunks(x.tobytes()))
         assert [len(stream.next_result().outputs) for stream in (one, other)] == [1, 1]
+
+
+@pytest.mark.parametrize("kind", ["tensors", "programs"])
+def test_one_token_cannot_take_all_the_names(start_cpu_server, tmp_path, connect_as, kind):  # noqa: F811
+    path = tmp_path / "tokens.toml"
+    path.write_text(token_file())
+    path.chmod(0o600)
+    server = start_cpu_server("--token-file", path, f"--max-{kind}", 20)
+    ann, bob = (connect_as(server, token_of(name)) for name in ("ann", "bob"))
+
+    def add(client, name):
+        return client.put(name, [1]) if kind == "tensors" else client.load(name, kserve.ECHO)
+
+    for number in range(18):
+        add(ann, f"n{number}")
+    with pytest.raises(tensord.ResourceExhaustedError, match=f"kept for others.*--max-{kind}"):
+        add(ann, "more")
+    add(ann, "n0")
+    add(bob, "n0")
