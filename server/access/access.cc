@@ -12,6 +12,8 @@ namespace tensord {
 namespace {
 
 constexpr auto kBetweenLooks = std::chrono::milliseconds(500);
+// A certificate whose issuer's clock is this far ahead will serve in a moment.
+constexpr absl::Duration kClockSkew = absl::Minutes(5);
 constexpr size_t kShortestSafeToken = 16;
 
 // A host's name counts as beyond, whatever it resolves to now: gRPC resolves it again.
@@ -124,6 +126,7 @@ absl::Status Access::LoadTokens() {
 
 absl::Status Access::LoadCertificates() {
   if (!tls_files_) return absl::OkStatus();
+  retry_certificates_at_ = absl::InfiniteFuture();
   TD_ASSIGN_OR_RETURN(std::vector<std::string> pem, tls_files_->Read());
   pem.resize(3);
   auto next = std::make_shared<const Certificates>(Certificates{pem[0], pem[1], pem[2]});
@@ -131,8 +134,9 @@ absl::Status Access::LoadCertificates() {
   const absl::Time now = absl::Now();
   const std::string dates =
       absl::StrCat("--tls-cert is valid from ", Day(validity.from), " until ", Day(validity.until));
-  // One whose issuer's clock is a little ahead will serve in a moment.
-  if (validity.until < now || validity.from > now + absl::Minutes(5)) {
+  const bool is_early = validity.from > now + kClockSkew;
+  if (is_early) retry_certificates_at_ = validity.from;
+  if (is_early || validity.until < now) {
     return Invalid(dates, ", and it is now ", Day(now));
   }
   {
@@ -149,7 +153,8 @@ void Access::Refresh(bool forced) {
     Log(LogLevel::kError, absl::StrCat("the ", what, " are unchanged: ", status.message()));
   };
   if (token_file_ && (forced || token_file_->HaveSettledAnew())) report("tokens", LoadTokens());
-  if (tls_files_ && (forced || tls_files_->HaveSettledAnew())) {
+  if (tls_files_ && (forced || tls_files_->HaveSettledAnew() ||
+                     absl::Now() + kClockSkew >= retry_certificates_at_)) {
     report("certificates", LoadCertificates());
   }
 }

@@ -45,6 +45,7 @@ class Access {
   std::optional<WatchedFiles> token_file_;
   std::optional<WatchedFiles> tls_files_;
   std::chrono::steady_clock::time_point next_look_;
+  absl::Time retry_certificates_at_ = absl::InfiniteFuture();  // If they are not yet valid.
   mutable absl::Mutex mutex_;
   std::shared_ptr<const Certificates> certificates_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,5 +1,7 @@
 """TLS and mutual TLS with every client, and certificates that change."""
 
+import datetime
+import re
 import shutil
 import signal
 import socket
@@ -164,6 +166,23 @@ def test_certificates_follow_their_files_unless_those_are_bad(start_cpu_server, 
         assert accepts(server, other, other)
         assert not accepts(server, other, ours)
         assert early.get("w").tolist() == [1]
+
+
+def test_an_early_certificate_is_taken_up_when_its_time_comes(
+    start_cpu_server, pem, tool, tmp_path
+):
+    live = shutil.copytree(pem / "ours", tmp_path / "live")
+    server = start_cpu_server(*tls_flags(live))
+    start = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5, seconds=3)
+    command = (
+        "x509 -new -subj /CN=early -key localhost.key -out early.pem "
+        f"-not_before {start:%Y%m%d%H%M%SZ} -not_after 20990101000000Z"
+    )
+    subprocess.run([tool("openssl"), *command.split()], cwd=live, check=True)
+    (live / "early.pem").replace(live / "localhost.pem")
+    server.process.send_signal(signal.SIGHUP)
+    taken = re.compile(r"info +--tls-cert is valid from .* until 2099")
+    wait_until(lambda: taken.search(server.log()), "it is taken up without another change")
 
 
 @pytest.fixture(scope="module")
