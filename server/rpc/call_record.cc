@@ -33,6 +33,24 @@ std::string_view TraceIdIn(std::string_view header) {
   return std::ranges::all_of(id, absl::ascii_isxdigit) ? id : std::string_view();
 }
 
+void Write(Call& call, const Method& method, const CallSpan* span, std::string_view text,
+           const absl::Status& status) {
+  LogLevel level = status.ok() ? LogLevel::kWarn : LogLevel::kInfo;
+  if (absl::IsInternal(status) || absl::IsDataLoss(status)) level = LogLevel::kError;
+  if (!LogEnabled(level)) return;
+  std::string line = absl::StrCat(text, " [", method.label);
+  if (const std::string& name = call.caller().scope.space; !name.empty()) {
+    absl::StrAppend(&line, ", client ", Quote(name));
+  }
+  if (const std::string_view id = call.Header(kRequestId); !id.empty()) {
+    absl::StrAppend(&line, ", request ", Quote(id));
+  }
+  const std::string trace =
+      span != nullptr ? span->TraceId() : std::string(TraceIdIn(call.Header("traceparent")));
+  absl::StrAppend(&line, trace.empty() ? "" : ", trace ", trace, "]");
+  Log(level, line);
+}
+
 }  // namespace
 
 CallRecord::CallRecord(const Service& service, Call& call, const Method& method)
@@ -64,30 +82,18 @@ void CallRecord::End(const absl::Status& status) {
   if (status.ok() && took < service_.slow_request) return;
   if (IsConversation(method_) && (status.ok() || absl::IsCancelled(status))) return;
   const absl::MutexLock lock(mutex_);
-  if (logged_ != status) Write(absl::StrCat("call ", DescribeTrouble(status, took)), status);
+  if (logged_ == status) return;
+  Write(call_, method_, span_.get(), absl::StrCat("call ", DescribeTrouble(status, took)), status);
 }
 
 void CallRecord::LogRun(std::string_view text, const absl::Status& status) {
-  Write(text, status);
+  Write(call_, method_, span_.get(), text, status);
   const absl::MutexLock lock(mutex_);
   logged_ = status;
 }
 
-void CallRecord::Write(std::string_view text, const absl::Status& status) const {
-  LogLevel level = status.ok() ? LogLevel::kWarn : LogLevel::kInfo;
-  if (absl::IsInternal(status) || absl::IsDataLoss(status)) level = LogLevel::kError;
-  if (!LogEnabled(level)) return;
-  std::string line = absl::StrCat(text, " [", method_.label);
-  if (const std::string& name = call_.caller().scope.space; !name.empty()) {
-    absl::StrAppend(&line, ", client ", Quote(name));
-  }
-  if (const std::string_view id = call_.Header(kRequestId); !id.empty()) {
-    absl::StrAppend(&line, ", request ", Quote(id));
-  }
-  const std::string trace =
-      span_ != nullptr ? span_->TraceId() : std::string(TraceIdIn(call_.Header("traceparent")));
-  absl::StrAppend(&line, trace.empty() ? "" : ", trace ", trace, "]");
-  Log(level, line);
+void LogLateFailure(Call& call, const Method& method, const absl::Status& status) {
+  Write(call, method, nullptr, absl::StrCat("call ", DescribeTrouble(status, {})), status);
 }
 
 std::string DescribeTrouble(const absl::Status& status, absl::Duration took) {

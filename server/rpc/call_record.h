@@ -27,8 +27,6 @@ class CallRecord {
   void LogRun(std::string_view text, const absl::Status& status);
 
  private:
-  void Write(std::string_view text, const absl::Status& status) const;
-
   const Service& service_;
   Call& call_;
   const Method& method_;
@@ -37,6 +35,9 @@ class CallRecord {
   absl::Mutex mutex_;
   std::optional<absl::Status> logged_ ABSL_GUARDED_BY(mutex_);  // Of the last run that was.
 };
+
+// Logs a failure that the call's handler never saw, as of a reply that the client did not read.
+void LogLateFailure(Call& call, const Method& method, const absl::Status& status);
 
 // "failed: NOT_FOUND: ..." or "was slow: 1.2s".
 std::string DescribeTrouble(const absl::Status& status, absl::Duration took);

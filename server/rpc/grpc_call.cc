@@ -60,12 +60,18 @@ void GrpcCall::Identify(const Tokens* tokens) {
 void GrpcCall::CheckToken(const Tokens& tokens) {
   if (!token_.ok() || tokens.StillHolds(*token_)) return;
   absl::ReleasableMutexLock lock(watch_mutex_);
-  if (over_) return;
+  Abort(absl::UnauthenticatedError("the token was revoked, or lost a right, during this call"),
+        lock);
+}
+
+void GrpcCall::Abort(const absl::Status& why, absl::ReleasableMutexLock& lock) {
+  if (over_ || std::exchange(aborted_, true)) return;
+  unlogged_abort_ = why;
   grpc_call* call = context_.c_call();
   grpc_call_ref(call);
   lock.Release();
-  grpc_call_cancel_with_status(call, GRPC_STATUS_UNAUTHENTICATED,
-                               "the token was revoked, or lost a right, during this call", nullptr);
+  grpc_call_cancel_with_status(call, static_cast<grpc_status_code>(why.code()),
+                               std::string(why.message()).c_str(), nullptr);
   grpc_call_unref(call);
 }
 
@@ -78,6 +84,11 @@ Detached GrpcCall::Serve() {
   {
     CallRecord record(service_, *this, Methods()[method_]);
     status = co_await Methods()[method_].handler(service_, *this);
+    // To its handler, a call that the server has ended looks like one that the client has left.
+    if (absl::IsCancelled(status)) {
+      const absl::MutexLock lock(watch_mutex_);
+      if (aborted_) status = std::exchange(unlogged_abort_, absl::OkStatus());
+    }
     record.End(status);
   }
   End(std::move(status));
@@ -130,11 +141,14 @@ void GrpcCall::Cancelled() {
 }
 
 void GrpcCall::Over() {
+  absl::Status abort;
   {
     const absl::MutexLock lock(watch_mutex_);
     watched_bytes_.reset();
     over_ = true;
+    abort = std::exchange(unlogged_abort_, absl::OkStatus());
   }
+  if (!abort.ok()) LogLateFailure(*this, Methods()[method_], abort);
   const OnOver on_over = on_over_;
   on_over(this);
 }
@@ -143,13 +157,7 @@ void GrpcCall::Inspect(absl::Duration stall_timeout) {
   absl::ReleasableMutexLock lock(watch_mutex_);
   const absl::Status status =
       download_.Inspect(service_, caller_, watched_bytes_, stall_timeout, "read its reply");
-  if (status.ok()) return;
-  grpc_call* call = context_.c_call();
-  grpc_call_ref(call);
-  lock.Release();
-  const std::string why(status.message());
-  grpc_call_cancel_with_status(call, GRPC_STATUS_DEADLINE_EXCEEDED, why.c_str(), nullptr);
-  grpc_call_unref(call);
+  if (!status.ok()) Abort(status, lock);
 }
 
 }  // namespace tensord

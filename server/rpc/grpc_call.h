@@ -62,6 +62,11 @@ class GrpcCall : public Call {
   grpc::CallbackServerContext& context() const { return context_; }
 
  private:
+  // Ends the call from outside its handler, with a status of the server's choice. May release
+  // `lock`.
+  void Abort(const absl::Status& why,
+             absl::ReleasableMutexLock& lock) ABSL_NO_THREAD_SAFETY_ANALYSIS;
+
   Service& service_;
   grpc::CallbackServerContext& context_;
   const OnOver on_over_;
@@ -76,6 +81,9 @@ class GrpcCall : public Call {
   std::optional<size_t> watched_bytes_ ABSL_GUARDED_BY(watch_mutex_);
   Pace download_ ABSL_GUARDED_BY(watch_mutex_);
   bool over_ ABSL_GUARDED_BY(watch_mutex_) = false;  // The context may be gone.
+  // Why the server has ended the call, until that is logged.
+  absl::Status unlogged_abort_ ABSL_GUARDED_BY(watch_mutex_);
+  bool aborted_ ABSL_GUARDED_BY(watch_mutex_) = false;
 };
 
 }  // namespace tensord

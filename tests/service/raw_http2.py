@@ -91,6 +91,10 @@ class Connection:
             sent, refused = sent + size, 0
         return sent
 
+    def send(self, call, message, last):
+        """Sends a whole message that fits in one frame."""
+        self._send(DATA, END_STREAM * last, call, struct.pack(">?I", False, len(message)) + message)
+
     def catch_up(self):
         """Returns once the server has read all that was sent."""
         self._send(PING, 0, 0, bytes(8))

@@ -220,6 +220,9 @@ def test_open_streams_end_when_their_token_loses_something(start_cpu_server, tmp
                 continue
             assert call.call.code().name == "UNAUTHENTICATED"
             assert "revoked" in call.call.details()
+    server.stop()
+    logged = re.findall(r'UNAUTHENTICATED: the token was revoked.*client "(\w+)"', server.log())
+    assert sorted(logged) == ["cut", "gone", "muted"]
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "", "[::ffff:0.0.0.0]", "0"])

@@ -17,6 +17,7 @@ import tensord
 from harness import PATIENCE, environment, wait_until
 from kserve import ECHO, service_pb2
 from model_folder import wait_for_log
+from raw_http2 import Connection
 from tensord.v1 import tensor_service_pb2 as pb
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319d", "00f067aa0ba902b8"
@@ -230,6 +231,18 @@ def test_each_failure_is_logged_once_with_its_ids(start_cpu_server):
     assert run.endswith(rf' [Run, request "a\"b", trace {TRACE}]')
     assert re.fullmatch(r"call failed: INVALID_ARGUMENT: .* \[Run\]", unparsed)
     assert re.fullmatch(r'call failed: NOT_FOUND: .*"absent".* \[GetTensor\]', get)
+
+
+@pytest.mark.parametrize("method", ["Run", "RunStream"])
+def test_a_reply_that_is_not_read_is_logged_once(start_cpu_server, method):
+    server = start_cpu_server("--log-format", "json", "--stall-timeout", "200ms")
+    message = scale("") if method == "Run" else pb.RunStreamRequest(runs=[scale("")])
+    with Connection(server) as connection:
+        call = connection.start(f"/tensord.v1.TensorService/{method}")
+        connection.send(call, message.SerializeToString(), last=method == "Run")
+        wait_for_log(server, "too slow to read its reply")
+    (line,) = entries(server, "info")
+    assert re.fullmatch(rf"call failed: DEADLINE_EXCEEDED: .*--stall-timeout.* \[{method}\]", line)
 
 
 @pytest.mark.parametrize(("threshold", "logged"), [("0s", True), ("1h", False)])
