@@ -6,7 +6,7 @@ add_subdirectory(access)
 add_subdirectory(durable)
 add_subdirectory(rpc)
 
-add_library(tensord_options config_file.cc options.cc quantities.cc)
+add_library(tensord_options config_file.cc flag_readers.cc options.cc quantities.cc)
 target_link_libraries(tensord_options PRIVATE tensord_tensor CLI11::CLI11 tomlplusplus::tomlplusplus)
 target_compile_definitions(tensord_options PUBLIC TENSORD_VERSION="${PROJECT_VERSION}")
 

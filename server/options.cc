@@ -10,21 +10,16 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "kernels/tensor/error.h"
 #include "server/config_file.h"
+#include "server/flag_readers.h"
 #include "server/quantities.h"
 
 namespace tensord {
 namespace {
 
-// How a flag's text is read: `parse` stores it, or returns false if it is not what `wanted` says.
-struct Reader {
-  std::string type;
-  std::string wanted;
-  std::function<bool(const std::string&)> parse;
-  bool refuses_empty = false;  // Though its default is empty.
-};
+using flags::Address, flags::Count, flags::Fraction, flags::Guarding, flags::OneOf, flags::Reader,
+    flags::Size, flags::Switch, flags::Time, flags::Url;
 
 struct Flag {
   std::string group;
@@ -34,26 +29,6 @@ struct Flag {
   std::string help;
 };
 
-Reader Address(std::string& to, bool may_be_off) {
-  return {"ADDRESS", "an address", [&to, may_be_off](const std::string& text) {
-            to = may_be_off && text == "off" ? "" : text;
-            return text.find(':') != std::string::npos || (may_be_off && to.empty());
-          }};
-}
-
-// An unset shell variable must not leave a server without its tokens or TLS.
-Reader Guarding(std::string& to, std::string type) {
-  return {std::move(type), "left out, or not empty",
-          [&to](const std::string& text) { return to = text, true; }, /*refuses_empty=*/true};
-}
-
-// A flag that needs no value on the command line.
-Reader Switch(bool& to) {
-  return {"", "true or false", [&to](const std::string& text) {
-            return absl::SimpleAtob(text.empty() ? "false" : text, &to);
-          }};
-}
-
 // For a flag whose "auto" stands for one text with tokens, and another without. It must come after
 // the flags of the tokens.
 Reader ByTokens(const Options& o, Reader reader, const char* with, const char* without) {
@@ -61,68 +36,6 @@ Reader ByTokens(const Options& o, Reader reader, const char* with, const char* w
     return parse(text != "auto" ? text : o.access.has_tokens() ? with : without);
   };
   return reader;
-}
-
-// `automatic` is what "auto" stands for, where the flag takes that.
-Reader Count(uint64_t& to, uint64_t most, std::optional<uint64_t> automatic = std::nullopt) {
-  return {"N", absl::StrCat("a whole number from 1 to ", most), [=, &to](const std::string& text) {
-            if (automatic && text == "auto") return to = *automatic, true;
-            return absl::SimpleAtoi(text, &to) && to >= 1 && to <= most;
-          }};
-}
-
-Reader Size(uint64_t& to, uint64_t least, uint64_t most,
-            std::optional<uint64_t> automatic = std::nullopt) {
-  return {"SIZE",
-          absl::StrCat("a size such as 512MiB or 8G, from ", FormatBytes(least), " to ",
-                       FormatBytes(most)),
-          [=, &to](const std::string& text) {
-            if (automatic && text == "auto") return to = *automatic, true;
-            to = ParseSize(text).value_or(0);
-            return to >= least && to <= most;
-          }};
-}
-
-Reader Time(absl::Duration& to, bool may_be_zero) {
-  return {"TIME", absl::StrCat("a time such as 500ms or 2s", may_be_zero ? "" : ", above zero"),
-          [=, &to](const std::string& text) {
-            to = ParseDuration(text).value_or(-absl::Seconds(1));
-            return to > absl::ZeroDuration() || (may_be_zero && to == absl::ZeroDuration());
-          }};
-}
-
-Reader Fraction(double& to) {
-  return {"FRACTION", "a number from 0 to 1", [&to](const std::string& text) {
-            return absl::SimpleAtod(text, &to) && to >= 0 && to <= 1;
-          }};
-}
-
-// Of a gRPC server, or empty.
-Reader Url(std::string& to) {
-  return {"URL", "http://HOST:PORT or https://HOST:PORT", [&to](const std::string& text) {
-            std::string_view rest = absl::StripSuffix(text, "/");
-            to = rest;
-            if (!absl::ConsumePrefix(&rest, "http://") && !absl::ConsumePrefix(&rest, "https://")) {
-              return text.empty();
-            }
-            const size_t colon = rest.rfind(':');
-            uint16_t port = 0;
-            return colon != 0 && colon != std::string_view::npos &&
-                   rest.find_first_of("/@ ") == std::string_view::npos &&
-                   absl::SimpleAtoi(rest.substr(colon + 1), &port) && port != 0;
-          }};
-}
-
-template <typename T>
-Reader OneOf(T& to, const std::vector<std::pair<std::string, T>>& choices) {
-  std::string names;
-  for (const auto& [name, value] : choices) absl::StrAppend(&names, names.empty() ? "" : "|", name);
-  return {names, "one of " + names, [choices, &to](const std::string& text) {
-            for (const auto& [name, value] : choices) {
-              if (absl::AsciiStrToLower(text) == name) return to = value, true;
-            }
-            return false;
-          }};
 }
 
 bool ParseDevices(const std::string& text, DeviceChoice& to) {
