@@ -204,12 +204,28 @@ class ThreadedDataDir final : public DataDir {
     for (const Store::Write& write : writes) {
       if (!write.durable) continue;
       TD_ASSIGN_OR_RETURN(Change change, TensorChange(scope.space, write, cancellation, memory));
+      if (change.write && IsOnDisk(scope, change.key, write.tensor)) {
+        change.write = nullptr;
+        change.is_update = true;
+      }
       changes.push_back(std::move(change));
     }
     for (const std::string_view name : removals) {
       changes.push_back({.key = {Kind::kTensor, scope.space, std::string(name)}});
     }
     return Commit(absl::MakeSpan(changes), scope);
+  }
+
+  // Whether a store changes nothing but the version, as an update of no rows does.
+  bool IsOnDisk(const Scope& scope, const Key& key, const Tensor& tensor) {
+    const std::optional<Entry> entry = folder_->manifest().Find(key);
+    if (!entry || entry->damaged || entry->dtype != tensor.dtype || entry->shape != tensor.shape) {
+      return false;
+    }
+    Store::Lookup lookup{.name = key.name, .version = entry->version, .header_only = true};
+    const std::optional<absl::Status> read = store_.TryRead(scope, {&lookup, 1});
+    return read && read->ok() && lookup.found->tensor().buffer == tensor.buffer &&
+           lookup.found->tensor().offset == tensor.offset;
   }
 
   absl::Status Commit(absl::Span<Change> changes, const Scope& scope) {

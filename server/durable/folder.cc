@@ -57,7 +57,7 @@ absl::Status Folder::Commit(absl::Span<Change> changes, uint64_t quota) {
   int64_t growth = 0;
   for (const Change& change : changes) {
     const std::optional<Entry> old = manifest_->Find(change.key);
-    if (change.rows.empty()) {
+    if (!change.is_update) {
       growth += (change.write ? Cost(change.entry) : 0) - (old ? Cost(*old) : 0);
     } else if (old && !old->damaged && IsOverdue(*old)) {
       TD_RETURN_IF_ERROR(Fold(change.key, [] { return absl::OkStatus(); }));
@@ -134,15 +134,17 @@ absl::Status Folder::WriteRows(Change& change, const Entry& old) {
   if (old.damaged) {
     return Damaged(BasePath(old.file, Kind::kTensor), "its rows cannot be updated; store it whole");
   }
+  Entry entry = old;
+  entry.version = change.entry.version;
+  entry.idle_seconds = change.entry.idle_seconds;
+  change.entry = entry;
+  if (change.rows.empty()) return absl::OkStatus();
   // A commit that failed may still name the bytes that these are about to replace.
   TD_RETURN_IF_ERROR(manifest_->Settle());
   const bool first = old.log.bytes == 0;
   TD_ASSIGN_OR_RETURN(const FilePtr log,
                       files_->Open(LogPath(old.file),
                                    first ? FileSystem::Mode::kCreate : FileSystem::Mode::kUpdate));
-  Entry entry = old;
-  entry.version = change.entry.version;
-  entry.idle_seconds = change.entry.idle_seconds;
   absl::Status status;
   for (const RowUpdate& update : change.rows) {
     if (status.ok()) status = AppendRows(*log, update, entry.log);
@@ -163,13 +165,13 @@ absl::Status Folder::Record(absl::Span<Change> changes,
   bool frees = true;
   for (Change& change : changes) {
     std::optional<Entry> old = manifest_->Find(change.key);
-    if (!change.rows.empty()) {
+    if (change.is_update) {
       if (!old) return absl::InternalError(change.key.Describe() + " has no file to update");
       TD_RETURN_IF_ERROR(WriteRows(change, *old));
     } else if (old) {
       replaced.emplace_back(change.key, *std::move(old));
     }
-    if (change.write || !change.rows.empty()) {
+    if (change.write || change.is_update) {
       PutEntry(edits, change.key, change.entry);
       frees = false;
     } else {
@@ -179,7 +181,7 @@ absl::Status Folder::Record(absl::Span<Change> changes,
   TD_RETURN_IF_ERROR(manifest_->Commit(edits, frees));
   for (const Change& change : changes) {
     if (change.write) Name(change.entry.file, change.key.kind);
-    if (change.rows.empty() || !IsDue(change.entry)) continue;
+    if (!change.is_update || !IsDue(change.entry)) continue;
     const absl::MutexLock due_lock(mutex_);
     due_.insert(change.key);
   }

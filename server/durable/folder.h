@@ -16,14 +16,15 @@ namespace tensord::durable {
 
 using Sink = absl::FunctionRef<absl::Status(std::string_view)>;
 
-// A new file if it has `write`, else an update if it has `rows`, else a removal.
+// A new file if it has `write`, else an update or a removal.
 struct Change {
   Key key;
   // Of a new file, the caller gives all but the number and the checksums; of an update, the version
   // and idle_seconds.
   Entry entry;
   std::function<absl::Status(Sink)> write;  // Gives all of entry.base.bytes.
-  std::vector<RowUpdate> rows;
+  bool is_update = false;
+  std::vector<RowUpdate> rows;  // Of an update; there may be none.
 };
 
 // An entry with its files, which stay readable whatever becomes of it.

@@ -133,6 +133,7 @@ absl::Status Manifest::Recover() {
         file_->Write(sealed, std::string_view(bytes).substr(sealed, size_ - sealed)));
   }
   TD_RETURN_IF_ERROR(file_->Sync());
+  if (size_ > sealed && file_->Write(kSealAt[next_seal_], Seal(size_)).ok()) next_seal_ ^= 1;
   TD_RETURN_IF_ERROR(files_.SyncFolder("."));
   TD_RETURN_IF_ERROR(files_.Remove(kNewName));
   rewrite_at_ = kLeastWaste;

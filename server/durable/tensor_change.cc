@@ -42,12 +42,13 @@ absl::StatusOr<Change> TensorChange(const std::string& space, const Store::Write
                           .device = tensor.on_host() ? "" : tensor.buffer->device()->name(),
                           .dtype = tensor.dtype,
                           .shape = tensor.shape},
+                .is_update = !write.rows.empty(),
                 .rows = {write.rows.begin(), write.rows.end()}};
   for (RowUpdate& update : change.rows) {
     TD_ASSIGN_OR_RETURN(update.indices, OnHost(update.indices, memory));
     TD_ASSIGN_OR_RETURN(update.updates, OnHost(update.updates, memory));
   }
-  if (!change.rows.empty()) return change;
+  if (change.is_update) return change;
 
   const std::string& name = change.key.name;
   const std::string header =

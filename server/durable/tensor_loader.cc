@@ -27,15 +27,20 @@ Task<absl::StatusOr<BufferPtr>> Import(Accelerator& gpu, const BufferPtr& buffer
   co_return co_await Await<absl::StatusOr<BufferPtr>>(import);
 }
 
+Task<absl::StatusOr<Reservation>> Admit(Admission& admission, size_t bytes) {
+  const auto admit = [&](Admission::Granted done) {
+    admission.Admit({.bytes = 0}, std::move(done));
+  };
+  // Grown from nothing, since the large runs in the queue may be waiting for this very tensor.
+  TD_CO_ASSIGN_OR_RETURN(Reservation memory, co_await Await<absl::StatusOr<Reservation>>(admit));
+  TD_CO_RETURN_IF_ERROR(memory.Ensure(bytes));
+  co_return memory;
+}
+
 }  // namespace
 
 MemoryGrant GrantOf(Admission& admission) {
-  return [&admission](size_t bytes) -> absl::StatusOr<Reservation> {
-    // Grown from nothing, since the runs in the queue may be waiting for this very tensor.
-    TD_ASSIGN_OR_RETURN(Reservation memory, admission.TryAdmit(0));
-    TD_RETURN_IF_ERROR(memory.Ensure(bytes));
-    return memory;
-  };
+  return [&admission](size_t bytes) { return Wait(Admit(admission, bytes)); };
 }
 
 TensorLoader::TensorLoader(Folder& folder, Scheduler& scheduler)
@@ -43,7 +48,13 @@ TensorLoader::TensorLoader(Folder& folder, Scheduler& scheduler)
 
 absl::Status TensorLoader::Charge(const Caller& owner, const Tensor& unread) const {
   if (unread.buffer->charged() || unread.bytes() == 0) return absl::OkStatus();
-  TD_ASSIGN_OR_RETURN(Reservation memory, Wait(scheduler_.Reserve(owner, unread.bytes())));
+  Reservation memory;
+  {
+    // The quota counts its name already.
+    Admission::Change counted(scheduler_.parts().admission, owner);
+    counted.WillFree(unread.bytes());
+    TD_ASSIGN_OR_RETURN(memory, Wait(scheduler_.Reserve(owner, unread.bytes())));
+  }
   TD_ASSIGN_OR_RETURN(const BufferPtr holder, HoldResident(scheduler_, std::move(memory)));
   unread.buffer->set_charge(std::move(holder->charge()));
   return absl::OkStatus();

@@ -42,6 +42,9 @@ bool InPlaceUpdate::Find(const Plan& plan, const Binding& last, const RunInputs&
     const Tensor& table = ref->found->tensor();
     if (table.bytes() < kSmallestTable || table.buffer->mapped()) continue;
     if (durable_ && !parts_.store.AnyDurable(scope_, {ref->name})) continue;
+    // A log cannot change what the header of its table's file says.
+    const View& result = last.outputs[i];
+    if (durable_ && (result.shape != table.shape || result.dtype != table.dtype)) continue;
     if (outputs.empty()) home_ = table.buffer->device();
     if (table.buffer->device() == home_) outputs.push_back(i);
   }

@@ -149,6 +149,23 @@ def test_a_replay_rounds_and_wraps_as_the_update_did(durable, rng, dtype):
     assert_same(durable.restart().client.get("w"), table)
 
 
+def test_an_update_of_no_rows_writes_no_file_and_one_that_reshapes_keeps_its_shape(durable):
+    client = durable.start().client
+    table = np.zeros((4096, 16), np.float32)
+    client.put("w", table, durable=True)
+    names = data_folder.file_names(durable.folder)
+    version = client.run("update_rows", W, np.int64([]), table[:0], store_as="w").version
+    assert data_folder.file_names(durable.folder) == names
+    client = durable.restart().client
+    assert client.array("w").version == version
+
+    update = Node("update_rows", ["w", "ids", "rows"], "new")
+    nodes = [update, Node("reshape", "new", "y", shape=[-1, 32])]
+    client.run(nodes, w=W, ids=np.int64([3]), rows=table[:1] + 1, store_as="w")
+    table[3] = 1
+    assert_same(durable.restart().client.get("w"), table.reshape(-1, 32))
+
+
 def test_the_disk_stays_bounded_under_endless_updates(durable):
     client = durable.start().client
     table = np.zeros((1024, 64), np.float32)
@@ -285,6 +302,22 @@ def test_namespaces_and_their_quotas_come_back(durable, tmp_path, connect_as):  
     bob.delete("x")
     bob.put("y", large, durable=True)
     assert_array_equal(ann.get("x"), X)
+
+
+def test_a_tensor_that_had_no_room_at_the_start_counts_once(durable, tmp_path, connect_as):  # noqa: F811
+    (tmp_path / "tokens").write_text(token_file({"ann": "", "bob": 'quota = "40MiB"'}))
+    flags = "--token-file", tmp_path / "tokens"
+    large = np.ones(32 << 20, np.uint8)
+    server = durable.start(*flags)
+    for name in ("ann", "bob"):
+        connect_as(server, token_of(name)).put("x", large, durable=True)
+    durable.kill()
+    server = durable.start(*flags, "--max-memory", "60MiB")
+    ann, bob = (connect_as(server, token_of(name)) for name in ("ann", "bob"))
+    with pytest.raises(tensord.ResourceExhaustedError, match="max-memory"):
+        bob.get("x")
+    ann.delete("x")
+    assert_same(bob.get("x"), large)
 
 
 def test_the_model_folder_cannot_replace_a_durable_tensor(durable, tmp_path):

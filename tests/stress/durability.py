@@ -9,6 +9,7 @@ import concurrent.futures
 import contextlib
 import copy
 import errno
+import itertools
 import random
 import shutil
 import signal
@@ -26,13 +27,16 @@ from harness import Server, wait_until, with_free_ports
 from ledger import ROWS, Ledger, WrongError
 
 WRITERS = 4
+STARTS = itertools.count()
 
 
 @contextlib.contextmanager
 def running(program, folder, env=None):
     """Gives a server, and kills it afterwards unless it has ended."""
-    flags = with_free_ports(["--devices", "cpu", "--threads", 2, "--data-dir", folder])
-    with Server(program, flags, env) as server:
+    # An address of its own, so that no call that was meant for an earlier server reaches it.
+    address = f"unix:{folder.parent}/{next(STARTS)}.sock"
+    flags = ["--listen", address, "--devices", "cpu", "--threads", 2, "--data-dir", folder]
+    with Server(program, with_free_ports(flags), env) as server:
         try:
             yield server
         except (WrongError, tensord.TensordError) as wrong:
@@ -109,8 +113,8 @@ def live(server, disk, ledger, stop_cleanly):
     client = server.client
 
     def update_and_fold(client):
-        logged = ledger.update(client, ROWS * 5 // 8)
         renames = sum(line.startswith("rename") for line in disk.trace())
+        logged = ledger.update(client, ROWS * 5 // 8)
 
         def over():
             trace = disk.trace()
