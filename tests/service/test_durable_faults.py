@@ -93,6 +93,22 @@ def test_a_damaged_file_is_named_never_served_and_never_deleted(durable, filled,
     assert not data_folder.strays(durable.folder)
 
 
+def test_no_field_of_a_log_can_lead_a_replay_astray(durable):
+    """A record is applied before the checksum is known, so only its own checks stand in the way."""
+    client = durable.start().client
+    offsets = range(0, 118, 3)  # Its sizes, its types and its one index.
+    for name in map(str, offsets):
+        client.put(name, TABLE, durable=True)
+        client.run("update_rows", Ref(name), [1], TABLE[:1], store_as=name)
+    durable.kill()
+    for name, entry in data_folder.entries(durable.folder).items():
+        flip(entry["log"], int(name))
+    client = durable.start().client
+    for name in map(str, offsets):
+        with pytest.raises(tensord.DataLossError, match="rows is damaged"):
+            client.get(name)
+
+
 def test_a_file_from_a_backup_mends_its_tensor(durable, filled):
     flip(filled["w"]["base"], -1)
     with pytest.raises(tensord.DataLossError):
