@@ -1,7 +1,7 @@
 # What the `fuzz` preset adds to a sanitizer build: libFuzzer's counters, and checked indexing.
 
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-  message(FATAL_ERROR "TENSORD_FUZZ needs clang; scripts/fuzz.sh installs it")
+  message(FATAL_ERROR "TENSORD_FUZZ needs clang; tests/fuzz/run.sh installs it")
 endif()
 
 add_compile_options(

@@ -1,4 +1,4 @@
-# The compiler of the fuzzers, with libFuzzer and its coverage tools. scripts/fuzz.sh installs it
+# The compiler of the fuzzers, with libFuzzer and its coverage tools. run.sh installs it
 # under .deps/fuzz. The standard library and all other libraries are those of .deps/build.
 name: tensord-fuzz
 channels:
