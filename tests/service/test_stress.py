@@ -10,6 +10,7 @@ import scaling
 import soak
 import soak_actions
 from soak_client import Client
+from soak_server import soak_server
 from trial import Settings, gauges_return
 
 
@@ -81,7 +82,7 @@ def test_the_checks_see_a_flipped_bit_a_lost_update_and_a_leak(settings):
             await client.perform(soak_actions.update_in_place)
         return client.tally.wrong
 
-    with soak.soak_server(settings, 2) as (server, target):
+    with soak_server(settings, 2) as (server, target):
         soak.for_each_tenant(target, soak_actions.set_up)
         with_payloads = {action.__name__ for action in soak_actions.ACTIONS} - {"bad_request"}
         assert asyncio.run(deceive(target)) == with_payloads

@@ -1,4 +1,4 @@
-"""Ten times the tensors, programs, clients, nodes and bytes, each on a new server."""
+"""Ten times the tensors, programs, clients, waiting runs, nodes and bytes, each on a new server."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import resource
 import numpy as np
 
 import wire
-from harness import PATIENCE
+from harness import PATIENCE, wait_until
 from pressure import connections
 from tensord import Graph, Node, Ref
 from tensord.v1 import Stub
@@ -74,6 +74,25 @@ def clients(server, count):
     assert not settle(lambda: server.metrics()("tensord_open_calls"))
 
 
+def waiters(server, count):
+    """Runs that wait for the memory of an upload, and are cancelled one by one."""
+    upload = pb.Tensor(name="x", dtype="int8", shape=[2 << 30], chunked=True)
+    large = wire.request(op="expand", inputs=[X[:1]], attrs={"shape": [1 << 29]}, store_as=["y"])
+
+    def depth():
+        return server.metrics()("tensord_queue_depth", queue="admission")
+
+    with wire.OpenCall(server.stub.PutTensor, pb.PutTensorRequest(tensor=upload)):
+        wait_until(lambda: server.metrics()("tensord_memory_used_bytes") >= 2 << 30, "admitted")
+        calls = [server.stub.Run.future(large, 1e7) for _ in range(count)]
+        assert not settle(lambda: depth() != count and not calls[-1].done(), interval=0.2)
+        assert depth() == count, calls[-1].details()
+        for call in calls:
+            call.cancel()
+        assert not settle(depth, interval=0.2)
+    assert not settle(lambda: server.metrics()("tensord_memory_used_bytes"))
+
+
 def nodes(server, count):
     """A chain of element-wise nodes, products and views, of which each reads far back too."""
     chain, values = [], [np.eye(4, dtype=np.float32)[[1, 2, 3, 0]]]
@@ -99,12 +118,13 @@ def mebibytes(server, count):
 
 
 #: With the usual amount of each.
-WORK = {tensors: 20_000, programs: 200, clients: 100, nodes: 5000, mebibytes: 64}
+WORK = {tensors: 20_000, programs: 200, clients: 100, waiters: 300, nodes: 5000, mebibytes: 64}
 
 
 def cost(settings, work, amount):
     """Returns the server's CPU time in seconds, and by how many MiB its memory peaked."""
-    with settings.serve("--threads", 2, "--max-memory", "4GiB") as server:
+    flags = ["--threads", 2, "--max-memory", "4GiB", "--max-backlog", "1000h"]
+    with settings.serve(*flags) as server:
         work(server, 2)
         seconds, memory = cpu_seconds(server), server.memory_mib("VmRSS")
         work(server, amount)

@@ -13,21 +13,12 @@ import time
 
 import soak_actions
 from harness import SANITIZER_REPORT
-from soak_client import Client, Tally, Target
+from soak_client import Client, Tally
+from soak_server import soak_server
 from trial import Finding, cores, gauges_return, open_files, settle
 
 #: How far the last quarter's memory may lie above the second quarter's.
 FLAT_SHARE, FLAT_MIB = 0.05, 16
-
-
-@contextlib.contextmanager
-def soak_server(settings, clients, emulated=False, env=None):
-    """Yields a server that has every feature on, and its Target."""
-    flags = ["--max-memory", f"{128 + clients // 2}MiB", "--threads", max(cores(), 3)]
-    devices = ("", "cpu", "cuda:0", "cuda:1") if emulated else ("", "cpu")
-    env = {"EMULATED_GPU_SEED": str(settings.seed), **(env or {})}
-    with settings.serve(*flags, emulated=emulated, env=env) as server:
-        yield server, Target(server.address, devices)
 
 
 def for_each_tenant(target, action):
@@ -69,10 +60,8 @@ def total(tallies):
 
 
 def drive_all(target, clients, seed, seconds, rounds):
-    """Python makes a few thousand calls a second in one process, so half of the cores drive."""
-    processes = 1 if seconds is None else min(cores() // 2, 8)
-    if processes <= 1:
-        return drive(target, range(clients), seed, seconds, rounds)
+    """Half of the cores drive, in processes whose end closes whatever grpc.aio has left open."""
+    processes = 1 if seconds is None else min(max(cores() // 2, 1), 8)
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(processes, context) as pool:
         shares = [range(first, clients, processes) for first in range(processes)]

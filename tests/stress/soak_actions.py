@@ -18,7 +18,8 @@ from tensord.v1 import tensor_service_pb2 as pb
 from trial import from_server
 
 TENANTS = 4
-LEDGER_ROWS, LEDGER_WIDTH = 1024, 8
+#: 256 KiB, below which a table is copied and not updated in place.
+LEDGER_ROWS, LEDGER_WIDTH = 1024, 64
 #: One layer is enough work to leave gRPC's thread, so that runs wait and are joined.
 WIDE, NARROW = 512, 8
 #: In elements: inline, in several frames, on the pool, and in several chunks.
@@ -287,7 +288,8 @@ async def update_in_place(c):
         Node("reduce_sum", "w", "total", axes=[0], keepdims=0),
     ]
     named = {"w": Ref(name), "id": ids[:1]}
-    own, total = await run(c, nodes, named=named, outputs=["own", "total"])
+    reader = {"device": c.device() if c.random.random() < 0.2 else "cpu"}
+    own, total = await run(c, nodes, named=named, outputs=["own", "total"], **reader)
     same(total, np.zeros(LEDGER_WIDTH, np.int32))
     count = int(wire.array(own)[0, 0])
     same(own, np.full((1, LEDGER_WIDTH), count, np.int32))

@@ -100,11 +100,11 @@ def raised_gauges(server):
     }
 
 
-def settle(read, patience=PATIENCE / 2):
+def settle(read, patience=PATIENCE / 2, interval=0.02):
     """Returns the first false value of `read()`, or else its last."""
     deadline = time.monotonic() + patience
     while (value := read()) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(interval)
     return value
 
 

@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "absl/cleanup/cleanup.h"
+#include "grpc/credentials.h"
+#include "grpc/grpc_security.h"
 #include "grpcpp/generic/callback_generic_service.h"
 #include "tests/stress/tsan/edges.h"
 
@@ -59,7 +62,48 @@ class CancelRelay final : public grpc::internal::ServerReactor {
   void* done_;
 };
 
+// A callback that belongs to no call. It runs between the server's start and its end.
+template <typename Function>
+struct WhileServing;
+
+template <typename Result, typename... Arguments>
+struct WhileServing<Result (*)(Arguments...)> {
+  static inline Result (*callback)(Arguments...) = nullptr;
+
+  static Result Run(Arguments... arguments) {
+    __tsan_acquire(&server_started);
+    const absl::Cleanup release = [] { __tsan_release(&calls_ended); };
+    return callback(arguments...);
+  }
+};
+
+template <typename Function>
+Function Ordered(Function callback) {
+  WhileServing<Function>::callback = callback;
+  return callback == nullptr ? nullptr : WhileServing<Function>::Run;
+}
+
 }  // namespace
+
+void grpc_server_credentials_set_auth_metadata_processor(grpc_server_credentials* creds,
+                                                         grpc_auth_metadata_processor processor) {
+  TENSORD_ORIGINAL(grpc_server_credentials_set_auth_metadata_processor);
+  processor.process = Ordered(processor.process);
+  static const auto kDestroy = processor.destroy;
+  processor.destroy = [](void* state) {
+    __tsan_acquire(&calls_ended);
+    kDestroy(state);
+  };
+  kOriginal(creds, processor);
+}
+
+grpc_ssl_server_credentials_options*
+grpc_ssl_server_credentials_create_options_using_config_fetcher(
+    grpc_ssl_client_certificate_request_type client_certificate_request,
+    grpc_ssl_server_certificate_config_callback cb, void* user_data) {
+  TENSORD_ORIGINAL(grpc_ssl_server_credentials_create_options_using_config_fetcher);
+  return kOriginal(client_certificate_request, Ordered(cb), user_data);
+}
 
 // Every batch of this server completes through a functor. Those of a blocking client do not.
 grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
