@@ -22,6 +22,24 @@ std::string_view Cut(std::string_view text, size_t limit) {
   return text.substr(0, limit);
 }
 
+// Protobuf has such a check, but the kernels do not link it.
+bool IsWellFormed(std::string_view text) {
+  for (size_t at = 0; at < text.size();) {
+    const auto lead = static_cast<uint8_t>(text[at++]);
+    if (lead < 0x80) continue;
+    const size_t more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
+    if (lead < 0xc2 || lead > 0xf4 || more > text.size() - at) return false;
+    uint32_t code = lead & (0x3fU >> more);
+    for (const size_t end = at + more; at < end; ++at) {
+      if ((static_cast<uint8_t>(text[at]) & 0xc0) != 0x80) return false;
+      code = code << 6 | (static_cast<uint8_t>(text[at]) & 0x3f);
+    }
+    const uint32_t least = more == 1 ? 0x80 : more == 2 ? 0x800 : 0x10000;
+    if (code < least || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return false;
+  }
+  return true;
+}
+
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -70,8 +88,10 @@ absl::Status Within(std::string_view where, const absl::Status& status) {
 
 std::string Quote(std::string_view text) {
   const std::string_view shown = Cut(text, 80);
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(shown), shown.size() < text.size() ? "..." : "",
-                      "\"");
+  // An error travels in a protobuf string, which a client cannot parse unless it is UTF-8.
+  return absl::StrCat("\"",
+                      IsWellFormed(shown) ? absl::Utf8SafeCEscape(shown) : absl::CHexEscape(shown),
+                      shown.size() < text.size() ? "..." : "", "\"");
 }
 
 std::string FormatBytes(uint64_t bytes) {

@@ -57,6 +57,15 @@ TEST(QuantitiesTest, Times) {
     EXPECT_EQ(ParseDuration(bad), std::nullopt) << bad;
 }
 
+TEST(QuoteTest, EscapesBytesThatAreNotUtf8) {
+  EXPECT_EQ(Quote("é€😀"), "\"é€😀\"");
+  EXPECT_EQ(Quote("S\xff\x80Z"), R"("S\xff\x80Z")");
+  EXPECT_EQ(Quote("\xe2\x82"), R"("\xe2\x82")");                  // Cut short.
+  EXPECT_EQ(Quote("\xe0\x80\xaf"), R"("\xe0\x80\xaf")");          // Longer than need be.
+  EXPECT_EQ(Quote("\xed\xa0\x80"), R"("\xed\xa0\x80")");          // A surrogate.
+  EXPECT_EQ(Quote("\xf4\x90\x80\x80"), R"("\xf4\x90\x80\x80")");  // Past U+10FFFF.
+}
+
 TEST(QuoteTest, EscapesAndCutsBetweenCharacters) {
   EXPECT_EQ(Quote("a\n\"b\""), R"("a\n\"b\"")");
   const std::string run(79, 'x');
