@@ -51,11 +51,14 @@ def command(name, scratch, *flags):
 
 
 def coverage(log, sources):
-    """Returns how many edges of these sources the corpus reaches, and how many they have."""
-    pattern = r"^(?:UN)?COVERED_FUNC: hits: \d+ edges: (\d+)/(\d+) .* (\S+):\d+$"
-    functions = re.findall(pattern, log, re.MULTILINE)
-    ours = [edges for *edges, path in functions if re.search(f"(^|/)({sources})$", path)]
-    return sum(int(reached) for reached, _ in ours), sum(int(edges) for _, edges in ours)
+    """Returns how many functions of these sources the corpus reaches, and how many they have.
+
+    A share of edges would count the cleanups for exceptions, which no input reaches.
+    """
+    functions = re.findall(r"^(UN)?COVERED_FUNC: .* (\S+):(\d+)$", log, re.MULTILINE)
+    ours = [each for each in functions if re.search(f"(^|/)({sources})$", each[1])]
+    reached = {(path, line) for missed, path, line in ours if not missed}
+    return len(reached), len({(path, line) for _, path, line in ours})
 
 
 def fuzz(name, seconds, with_coverage):
@@ -79,8 +82,8 @@ def fuzz(name, seconds, with_coverage):
     shown = f"{inputs:,} inputs in {figures['cpu_seconds']} s of CPU time"
     shown += f", {figures['accepted'] / inputs:.0%} accepted"
     if with_coverage:
-        reached, edges = coverage(log, TARGETS[name][1])
-        shown += f", {reached:,} of {edges:,} edges"
+        reached, functions = coverage(log, TARGETS[name][1])
+        shown += f", {reached:,} of {functions:,} functions"
     return True, shown + ", no finding"
 
 
