@@ -44,6 +44,9 @@ absl::Status CheckLibrary(const Setup& setup, std::string_view library,
     if (!kernel_case.name.starts_with(primitive)) continue;
     if (setup.quick && (kernel_case.large || cases >= 8)) continue;
     TD_RETURN_IF_ERROR(CheckCase(kernel_case, testing::StepsOn(*device)));
+    if (!kernel_case.large && cases % 3 == 0) {
+      TD_RETURN_IF_ERROR(CheckCase(kernel_case, testing::ReplayedOn(*device)));
+    }
     ++cases;
   }
   return Conclude(library, warnings, cases);

@@ -105,7 +105,7 @@ absl::Status MeasureTransfersOf(const Setup& setup, Accelerator& device, Acceler
       {"Download", 6, [&] { return Poll(testing::StartDownload(device, there.buffer, 0, bytes)); }},
       {"Download, pageable fallback", 6,
        [&] { return Poll(testing::StartDownload(unpinned, also_there.buffer, 0, bytes)); }}};
-  for (int round = 0; round < (setup.quick ? 2 : 12); ++round) {
+  for (int round = 0; round < (setup.quick ? 2 : 8); ++round) {
     for (Way& way : ways) {
       const Clock::time_point start = Clock::now();
       TD_ASSIGN_OR_RETURN(BufferPtr buffer, way.run());
@@ -153,7 +153,7 @@ absl::Status PrintLatencies(const Setup& setup, const std::vector<Timed>& jobs) 
   uint32_t seed = 0;
   for (int burst = 0; burst < (setup.quick ? 1 : 10); ++burst) {
     for (size_t i = 0; i < jobs.size(); ++i) {
-      for (int n = 0; n < (setup.quick ? 6 : 200); ++n) {
+      for (int n = 0; n < (setup.quick ? 6 : 50); ++n) {
         auto [job, expected] = jobs[i].make(++seed);
         TD_ASSIGN_OR_RETURN(seconds[i].emplace_back(),
                             TimeJob(*jobs[i].device, std::move(job), expected));
@@ -237,6 +237,7 @@ absl::Status MeasureLatency(const Setup& setup) {
   constexpr int kRows = 1000, kWidth = 64;
   cuda::Tuning no_graphs = setup.tuning;
   no_graphs.graph_launches = SIZE_MAX;
+  no_graphs.recorded_launches = 0;
   cuda::Tuning all_graphs = setup.tuning;
   all_graphs.graph_launches = 2;
   TD_ASSIGN_OR_RETURN(const auto device, Open(setup, setup.tuning));
@@ -245,12 +246,28 @@ absl::Status MeasureLatency(const Setup& setup) {
   const Ints table = testing::SeededInts(kRows * kWidth, 3);
   TD_ASSIGN_OR_RETURN(const Tensor w,
                       testing::Resident(*device, testing::HostTensor(table, {kRows, kWidth})));
+  TD_ASSIGN_OR_RETURN(const Tensor plain_w,
+                      testing::Resident(*plain, testing::HostTensor(table, w.shape)));
+  const auto some_ids = [](size_t count, uint32_t seed) {
+    Ints ids = testing::SeededInts(count, seed);
+    for (int32_t& id : ids) id %= kRows;
+    return ids;
+  };
   const auto lookup = [&](size_t count, bool to_host) -> MakeJob {
     return [&, count, to_host](uint32_t seed) {
-      Ints ids = testing::SeededInts(count, seed);
-      for (int32_t& id : ids) id %= kRows;
+      const Ints ids = some_ids(count, seed);
       return std::pair(testing::LookupJob(w, testing::HostTensor(ids), to_host),
                        testing::LookUp(table, kWidth, ids));
+    };
+  };
+  const auto model = [&](const Tensor& weights, int steps) -> MakeJob {
+    const size_t count = setup.quick ? 2 : 128;
+    const Job first = testing::ModelJob(weights, testing::HostTensor(Ints(count)), steps);
+    return [&, first, count, steps](uint32_t seed) {
+      const Ints ids = some_ids(count, seed);
+      Job job = first;
+      job.inputs[1] = testing::HostTensor(ids);
+      return std::pair(job, testing::Plus(testing::LookUp(table, kWidth, ids), steps));
     };
   };
   const MakeJob tiny = lookup(8, true);
@@ -273,6 +290,11 @@ absl::Status MeasureLatency(const Setup& setup) {
     jobs.push_back({name + "as a graph", graphs.get(), Adding(256, steps)});
     jobs.push_back({name + "as a graph with every node updated", graphs.get(),
                     Adding(256, steps, graphs.get())});
+  }
+  for (const int steps : {24, 100}) {
+    const std::string name = absl::StrCat("a lookup and ", steps, " kernels on its 32 KiB, ");
+    jobs.push_back({name + "launched singly", plain.get(), model(plain_w, steps)});
+    jobs.push_back({name + "recorded", device.get(), model(w, steps)});
   }
   absl::PrintF("| job, from Submit to its callback | median, us | 99th percentile, us |\n");
   absl::PrintF("|---|--:|--:|\n");

@@ -1,7 +1,8 @@
 # Needs no toolkit. Whoever links it adds a Runtime and the kernels, real or emulated.
 add_library(tensord_cuda_device EXCLUDE_FROM_ALL
-  completions.cc device.cc gpu.cc gpu_memory.cc graph_cache.cc job_plan.cc job_queue.cc job_run.cc
-  job_steps.cc pinned_memory.cc staging.cc step_timer.cc transfers.cc
+  completions.cc device.cc gpu.cc gpu_memory.cc graph_cache.cc job_memory.cc job_plan.cc
+  job_queue.cc job_run.cc job_steps.cc pinned_memory.cc recordings.cc staging.cc step_timer.cc
+  transfers.cc
   codegen/generated_kernels.cc codegen/map_source.cc
   libraries/libraries.cc libraries/library_step.cc libraries/trials.cc)
 target_link_libraries(tensord_cuda_device PUBLIC tensord_runtime PRIVATE absl::absl_log)

@@ -6,8 +6,10 @@
 namespace tensord::cuda {
 namespace {
 
-// Waking from sleep costs tens of microseconds, so the thread stays up this long after any news.
-constexpr absl::Duration kSpin = absl::Microseconds(200);
+// Waking from sleep costs up to hundreds of microseconds, so the thread stays up this long after
+// any news, and longer while work is in flight.
+constexpr absl::Duration kIdleSpin = absl::Microseconds(200);
+constexpr absl::Duration kBusySpin = absl::Milliseconds(4);
 // From then on a nap is a small share of the time already waited, which bounds the delay it adds.
 constexpr int kNapsPerWait = 64;
 constexpr absl::Duration kLongestNap = absl::Milliseconds(1);
@@ -31,6 +33,14 @@ void Completions::When(Lane lane, Marker marker, Callback callback) {
   signalled_.store(true, std::memory_order_relaxed);
 }
 
+bool Completions::PassedBy(const Marker& marker, Clock::time_point deadline) {
+  if (std::this_thread::get_id() == thread_.get_id()) return false;
+  while (Clock::now() < deadline) {
+    if (gpu_.Passed(marker)) return true;
+  }
+  return false;
+}
+
 void Completions::Run() {
   pthread_setname_np(pthread_self(), gpu_.name().c_str());
   prctl(PR_SET_TIMERSLACK, 1000UL);  // In nanoseconds; by default a nap overruns by 50 us.
@@ -38,7 +48,7 @@ void Completions::Run() {
     patience = absl::ZeroDuration();
     if (Poll()) continue;
     const absl::Duration quiet = absl::FromChrono(Clock::now() - active_);
-    if (quiet < kSpin) {
+    if (quiet < (watched_ == 0 ? kIdleSpin : kBusySpin)) {
       std::this_thread::yield();
     } else {
       patience =

@@ -27,8 +27,9 @@ class Completions {
   void When(Lane lane, Marker marker, Callback callback);
   // The same, for all that is now in the lane.
   void Then(Lane lane, Callback callback) { When(lane, gpu_.Mark(lane), std::move(callback)); }
-
-  bool OnThread() const { return std::this_thread::get_id() == thread_.get_id(); }
+  // Polls on the caller's thread, and says whether the marker was passed by the deadline. The
+  // completion thread, which has others to serve, does not wait.
+  bool PassedBy(const Marker& marker, Clock::time_point deadline);
 
  private:
   struct Entry {

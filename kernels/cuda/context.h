@@ -11,6 +11,7 @@
 #include "kernels/cuda/graph_cache.h"
 #include "kernels/cuda/libraries/libraries.h"
 #include "kernels/cuda/pinned_memory.h"
+#include "kernels/cuda/recordings.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/tuning.h"
 
@@ -30,6 +31,7 @@ struct Context {
         generated(gpu, tuning),
         libraries(gpu, memory, staging),
         graphs(gpu),
+        recordings(memory, tuning),
         completions(gpu) {}
 
   Accelerator* const device;
@@ -42,6 +44,7 @@ struct Context {
   GeneratedKernels generated;
   Libraries libraries;
   GraphCache graphs;
+  Recordings recordings;
 
   std::atomic<uint64_t> uploaded_bytes = 0;
   std::atomic<uint64_t> downloaded_bytes = 0;

@@ -56,6 +56,7 @@ class CudaDevice final : public Accelerator {
 
   void Trim() override {
     context_.graphs.Trim();
+    context_.recordings.Trim();
     context_.memory.Trim(context_.tuning.idle_time);
     {
       // Freeing pinned memory waits for the GPU's work, and holds new work up meanwhile.

@@ -72,6 +72,10 @@ class Gpu {
   // Loses the GPU if work that has made no progress for `waited` counts as hung.
   void CheckProgress(Clock::duration waited);
 
+  // Follows every change in which kernels would run a step, and so outdates all recordings.
+  void NoteNewKernels() { ++kernel_changes_; }
+  uint64_t kernel_changes() const { return kernel_changes_.load(); }
+
   absl::Status Copy(Lane lane, std::byte* to, const std::byte* from, size_t bytes);
 
   // Without its markers nothing says when a lane's memory is free, so a failure here loses the GPU.
@@ -96,6 +100,7 @@ class Gpu {
   std::array<Stream, kLanes> streams_{};
   std::function<void(const absl::Status&)> on_fatal_;
 
+  std::atomic<uint64_t> kernel_changes_ = 0;
   std::atomic<bool> lost_ = false;
   absl::Status loss_;  // Written once, before `lost_`.
   absl::Mutex mutex_;

@@ -12,6 +12,7 @@ constexpr size_t kAlignment = 256;
 constexpr size_t kMostKeptBytes = size_t{64} << 20;
 // Left to the driver, for kernels' code and stacks.
 constexpr size_t kHeadroom = size_t{512} << 20;
+constexpr size_t kLargestWorkspace = size_t{1} << 30;
 
 // What counts against the limit.
 size_t BlockBytes(size_t bytes, size_t largest_kept) {
@@ -31,6 +32,22 @@ GpuBuffer::~GpuBuffer() {
     memory->Release(data, size);
   });
 }
+
+class GpuMemory::Workspace final : public Buffer {
+ public:
+  Workspace(GpuMemory& memory, Lane lane, std::byte* data, size_t size)
+      : Buffer(data, size, memory.device_), memory_(memory), lane_(lane) {}
+  ~Workspace() override {
+    const absl::MutexLock lock(memory_.mutex_);
+    memory_.parked_[lane_].data = data();
+    memory_.parked_[lane_].bytes = size();
+    memory_.used_.store(memory_.used() - size(), std::memory_order_relaxed);
+  }
+
+ private:
+  GpuMemory& memory_;
+  const Lane lane_;
+};
 
 GpuMemory::~GpuMemory() {
   if (pool_ == nullptr) return;
@@ -57,6 +74,61 @@ absl::Status GpuMemory::Full(size_t bytes, std::string_view why) const {
 absl::StatusOr<BufferPtr> GpuMemory::Allocate(size_t bytes) {
   TD_RETURN_IF_ERROR(gpu_.health());
   if (bytes == 0) return std::make_shared<GpuBuffer>(*this, nullptr, 0, device_);
+  TD_ASSIGN_OR_RETURN(std::byte * data, Take(bytes));
+  return std::make_shared<GpuBuffer>(*this, data, bytes, device_);
+}
+
+// A small job may hold the block that a large one left, so all together stay a small share.
+size_t GpuMemory::LargestWorkspace() const {
+  return std::min(kLargestWorkspace, std::bit_floor(limit_ / 32));
+}
+
+BufferPtr GpuMemory::ReuseWorkspace(Lane lane, size_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  Parked& parked = parked_[lane];
+  if (parked.data == nullptr || parked.bytes < std::max(bytes, parked.wanted_bytes) ||
+      parked.bytes > limit_ - used()) {
+    return nullptr;
+  }
+  used_.store(used() + parked.bytes, std::memory_order_relaxed);
+  peak_.store(std::max(peak_.load(), used()), std::memory_order_relaxed);
+  allocated_since_trim_ = true;
+  return std::make_shared<Workspace>(*this, lane, std::exchange(parked.data, nullptr),
+                                     parked.bytes);
+}
+
+// Sizes are powers of two, since each change of address costs the lane its recordings.
+BufferPtr GpuMemory::AllocateWorkspace(Lane lane, size_t bytes) {
+  if (bytes > LargestWorkspace() || gpu_.lost()) return nullptr;
+  if (BufferPtr kept = ReuseWorkspace(lane, bytes)) return kept;
+  Parked old;
+  {
+    const absl::MutexLock lock(mutex_);
+    old = std::exchange(parked_[lane], {});
+  }
+  if (old.data != nullptr) ToPool(old.data);
+  bytes = std::bit_ceil(std::max({bytes, old.wanted_bytes, kAlignment}));
+  const absl::StatusOr<std::byte*> data = Take(bytes);
+  return data.ok() ? std::make_shared<Workspace>(*this, lane, *data, bytes) : nullptr;
+}
+
+void GpuMemory::WantWorkspace(Lane lane, size_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  if (bytes <= LargestWorkspace()) parked_[lane].wanted_bytes = bytes;
+}
+
+size_t GpuMemory::SpareBytes() const {
+  size_t bytes = kept_bytes_ + graph_bytes_.load(std::memory_order_relaxed);
+  for (const Parked& parked : parked_) bytes += parked.data != nullptr ? parked.bytes : 0;
+  return bytes;
+}
+
+bool GpuMemory::CanSpare(size_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  return SpareBytes() + bytes <= limit_ - used();
+}
+
+absl::StatusOr<std::byte*> GpuMemory::Take(size_t bytes) {
   if (bytes > limit_) return Full(bytes, "");
   const size_t block = BlockBytes(bytes, kLargestKept);
   absl::StatusOr<std::byte*> data = static_cast<std::byte*>(nullptr);
@@ -72,15 +144,17 @@ absl::StatusOr<BufferPtr> GpuMemory::Allocate(size_t bytes) {
       kept_[std::bit_width(block)].pop_back();
       kept_bytes_ -= block;
     }
-    crowded = kept_bytes_ > limit_ - used();
+    crowded = SpareBytes() > limit_ - used();
   }
   if (crowded) FreeKept();
+  if (crowded && !CanSpare(0)) on_crowded_();
   if (*data == nullptr) data = FromPool(block);
   if (absl::IsResourceExhausted(data.status())) {
     FreeKept();
+    on_crowded_();
     data = FromPool(block);
   }
-  if (data.ok()) return std::make_shared<GpuBuffer>(*this, *data, bytes, device_);
+  if (data.ok()) return data;
   {
     const absl::MutexLock lock(mutex_);
     used_.store(used() - block, std::memory_order_relaxed);
@@ -130,6 +204,9 @@ void GpuMemory::FreeKept() {
     const absl::MutexLock lock(mutex_);
     kept.swap(kept_);
     kept_bytes_ = 0;
+    for (Parked& parked : parked_) {
+      if (parked.data != nullptr) kept[0].push_back(std::exchange(parked, {}).data);
+    }
   }
   for (const std::vector<std::byte*>& blocks : kept) {
     for (std::byte* data : blocks) ToPool(data);

@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/launch.h"
 #include "kernels/cuda/libraries/library_step.h"
+#include "kernels/cuda/pinned_memory.h"
 
 namespace tensord::cuda {
 namespace {
@@ -125,15 +126,57 @@ void PlaceSlots(const Job& job, const Tuning& tuning, JobPlan& plan) {
   plan.gpu_bytes = SaturatingAdd(plan.gpu_bytes, plan.packed.bytes);
   for (JobPlan::Range& range : plan.downloads) {
     const JobPlan::SlotUse& use = plan.slots[range.slot];
-    range.mail = use.place == Place::kMapped ? use.mail + range.begin : mailbox.Take(range.bytes);
+    // Copying a larger one out of the mailbox would take several times as long as the bus did.
+    range.mail = JobPlan::kNoMail;
+    if (use.place == Place::kMapped) {
+      range.mail = use.mail + range.begin;
+    } else if (range.bytes <= std::max(tuning.quick_mailbox_bytes, PinnedMemory::kSmallest)) {
+      range.mail = mailbox.Take(range.bytes);
+    }
     if (range.mail == JobPlan::kNoMail) plan.large_downloads = true;
   }
+}
+
+void LayOutWorkspace(const Binding& binding, JobPlan& plan) {
+  constexpr size_t kAlignment = 256;
+  size_t end = 0;
+  const auto take = [&](size_t bytes) {
+    const size_t padded = SaturatingAdd(SaturatingAdd(end, bytes), kAlignment - 1);
+    return std::exchange(end, padded / kAlignment * kAlignment);
+  };
+  for (size_t i = 0; i < plan.slots.size(); ++i) {
+    const JobPlan::SlotUse& use = plan.slots[i];
+    if (use.place == Place::kReused) plan.slots[binding.slots[i].reuses_input].stays |= use.stays;
+  }
+  plan.packed_offset = take(plan.packed.bytes);
+  for (size_t i = 0; i < plan.slots.size(); ++i) {
+    JobPlan::SlotUse& use = plan.slots[i];
+    if (use.place == Place::kOwn && !use.stays) use.offset = take(binding.slots[i].bytes);
+  }
+  plan.scratch_offset = take(plan.scratch_bytes);
+  // A library's scratch memory is not known yet, and must come to have a fixed address too.
+  plan.workspace_bytes = std::max<size_t>(end, plan.uses_libraries ? 1 : 0);
+}
+
+// A graph cannot be cancelled part way, so the limits keep one to about a tenth of a second.
+bool IsRecordable(const Job& job, const Tuning& tuning, const JobPlan& plan) {
+  const size_t steps = job.binding->steps.size();
+  return !job.time_steps && tuning.recorded_launches != 0 && steps <= 2048 &&
+         job.binding->work_bytes <= size_t{256} << 30 &&
+         (plan.uses_libraries || steps >= tuning.graph_launches);
 }
 
 }  // namespace
 
 bool WantsLibrary(const Step& step, const Tuning& tuning) {
   return step.work_bytes >= tuning.library_work_bytes && SuitsLibrary(step);
+}
+
+bool IsBrief(size_t launches, size_t work_bytes, size_t copied_bytes, const Tuning& tuning) {
+  const double seconds = static_cast<double>(launches) * 1.5e-6 +
+                         static_cast<double>(work_bytes) / 2000e9 +
+                         static_cast<double>(copied_bytes) / 40e9;
+  return 2 * seconds <= absl::ToDoubleSeconds(tuning.caller_spin);
 }
 
 JobPlan PlanJob(const Job& job, const Tuning& tuning) {
@@ -147,6 +190,18 @@ JobPlan PlanJob(const Job& job, const Tuning& tuning) {
     plan.quick = false;
     PlaceSlots(job, tuning, plan);
   }
+  plan.brief = plan.quick;
+  if (plan.quick) return plan;
+
+  const Binding& binding = *job.binding;
+  LayOutWorkspace(binding, plan);
+  plan.recordable = IsRecordable(job, tuning, plan);
+  size_t copied = plan.packed.bytes;
+  for (int i = 0; i < binding.num_inputs; ++i) {
+    if (plan.slots[i].place == Place::kOwn) copied += binding.slots[i].bytes;
+  }
+  for (const JobPlan::Range& range : plan.downloads) copied = SaturatingAdd(copied, range.bytes);
+  plan.brief = IsBrief(binding.steps.size(), binding.work_bytes, copied, tuning);
   return plan;
 }
 

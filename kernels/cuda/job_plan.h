@@ -16,6 +16,8 @@ inline constexpr size_t kMostInlineCalls = 16;
 struct JobPlan {
   // An offset into the mailbox, the pinned block of the job's seat; or none.
   static constexpr size_t kNoMail = SIZE_MAX;
+  // An offset into a bulk job's workspace; or none, for memory that outlives the job.
+  static constexpr size_t kApart = SIZE_MAX;
 
   enum class Place : uint8_t {
     kNowhere,   // The GPU does not touch it.
@@ -32,6 +34,7 @@ struct JobPlan {
     bool reused = false;    // Another slot may take its memory over.
     size_t read_bytes = 0;  // By all the steps, with what they read again.
     size_t mail = kNoMail;
+    size_t offset = kApart;
   };
   // Bytes that become one host buffer, for one output or for several that touch.
   struct Range {
@@ -43,6 +46,8 @@ struct JobPlan {
 
   bool quick = false;
   bool uses_libraries = false;
+  bool recordable = false;  // A bulk job that is worth a graph, and short enough for one.
+  bool brief = false;       // Worth the caller's wait.
   absl::InlinedVector<SlotUse, 6> slots;
   absl::InlinedVector<Range, 2> downloads;
   // For each output, its place in `downloads`, or -1.
@@ -50,6 +55,10 @@ struct JobPlan {
   Range packed;  // The part of the mailbox that holds the packed inputs.
   size_t scratch_bytes = 0;
   size_t gpu_bytes = 0;  // All that the job allocates there.
+  // Without a workspace, each of these is allocated apart. The scratch memory takes all the rest.
+  size_t packed_offset = kApart;
+  size_t scratch_offset = kApart;
+  size_t workspace_bytes = 0;
   // Whether any input or output is too large for the mailbox.
   bool large_uploads = false;
   bool large_downloads = false;
@@ -57,6 +66,9 @@ struct JobPlan {
 
 // Whether cuBLASLt or cuDNN should be asked to run the step.
 bool WantsLibrary(const Step& step, const Tuning& tuning);
+
+// A guess, from the rates of an H100, at whether this much is over within half the caller's spin.
+bool IsBrief(size_t launches, size_t work_bytes, size_t copied_bytes, const Tuning& tuning);
 
 JobPlan PlanJob(const Job& job, const Tuning& tuning);
 

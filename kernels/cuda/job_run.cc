@@ -5,7 +5,6 @@
 
 #include "kernels/cuda/launch.h"
 #include "kernels/tensor/error.h"
-#include "kernels/tensor/host_memory.h"
 
 namespace tensord::cuda {
 namespace {
@@ -35,33 +34,22 @@ JobRun::JobRun(Context& context, Owner& owner, Job job, Device::JobDone done)
 
 void JobRun::Start(Seat& seat, bool may_wait) {
   seat_ = &seat;
-  if (NeedsWorker()) {
-    context_.workers.Post([this] { Begin(/*may_wait=*/false); });
-  } else {
-    Begin(may_wait && plan_.quick);
+  may_wait = may_wait && plan_.brief;
+  if (SlowToSupply()) {
+    return context_.workers.Post([this, may_wait] {
+      Supply();
+      Enqueue(may_wait);
+    });
   }
+  Supply();
+  if (SlowToEnqueue()) return context_.workers.Post([this, may_wait] { Enqueue(may_wait); });
+  Enqueue(may_wait);
 }
 
-// Takes the pinned blocks that are at hand, since that is the only way to know that they are.
-bool JobRun::NeedsWorker() {
-  if (job_.stopped() || context_.gpu.lost()) return false;
-  if (plan_.uses_libraries) return true;  // Any call may have to load the library's kernels first.
-  if (std::max(job_.binding->steps.size(), plan_.downloads.size()) > kMostInlineCalls ||
-      plan_.slots.size() > 4 * kMostInlineCalls || context_.memory.WouldGrow(plan_.gpu_bytes)) {
-    return true;
-  }
-  for (int i = 0; plan_.large_uploads && i < job_.binding->num_inputs; ++i) {
-    const JobPlan::SlotUse& use = plan_.slots[i];
-    if (use.place == Place::kOwn && use.mail == kNoMail && !IsPinned(*job_.inputs[i].buffer)) {
-      return true;
-    }
-  }
-  for (size_t i = 0; i < downloads_.size(); ++i) {
-    if (plan_.downloads[i].mail != kNoMail) continue;
-    downloads_[i] = context_.pinned.Reuse(plan_.downloads[i].bytes);
-    if (downloads_[i] == nullptr) return true;
-  }
-  return false;
+// Any call to a library may have to load its kernels first.
+bool JobRun::SlowToEnqueue() const {
+  return status_.ok() && found_.recording == nullptr &&
+         (found_.wanted || plan_.uses_libraries || job_.binding->steps.size() > kMostInlineCalls);
 }
 
 absl::Status JobRun::Stopped() const {
@@ -83,84 +71,40 @@ absl::Status JobRun::Copy(std::byte* to, const std::byte* from, size_t bytes) {
 }
 
 // However it goes, the job ends behind a marker: what was enqueued may still use its memory.
-void JobRun::Begin(bool may_wait) {
+void JobRun::Enqueue(bool may_wait) {
   Gpu& gpu = context_.gpu;
-  const Lane lane = seat_->lane;
+  absl::InlinedVector<Checkpoint, 2> checkpoints;  // Those that this thread is to watch.
+  const auto note = [&](Clock::time_point& time) {
+    Checkpoint checkpoint = {gpu.Mark(seat_->lane), &time};
+    may_wait ? checkpoints.push_back(std::move(checkpoint)) : Watch(std::move(checkpoint));
+  };
   began_ = uploaded_ = Clock::now();
-  status_ = Stopped();
-  if (status_.ok()) status_ = Allocate();
-  if (status_.ok() && plan_.uses_libraries) PlanLibraryCalls();
+  if (status_.ok()) status_ = Stopped();
+  if (status_.ok() && plan_.uses_libraries && found_.recording == nullptr) PlanLibraryCalls();
   if (status_.ok()) status_ = Upload();
-  if (status_.ok() && plan_.large_uploads) {
-    context_.completions.Then(lane, [this] { uploaded_ = Clock::now(); });
-  }
+  if (status_.ok() && plan_.large_uploads) note(uploaded_);
   if (status_.ok()) status_ = Compute();
-  if (status_.ok() && plan_.large_downloads) {
-    context_.completions.Then(lane, [this] { computed_ = Clock::now(); });
-  }
+  if (status_.ok() && plan_.large_downloads) note(computed_);
   if (status_.ok()) status_ = Download();
-  Marker end = gpu.Mark(lane);
-  if (may_wait && !context_.completions.OnThread()) {
-    const auto deadline = Clock::now() + absl::ToChronoNanoseconds(context_.tuning.submit_spin);
-    while (Clock::now() < deadline) {
-      if (!gpu.Passed(end)) continue;
-      end = nullptr;
-      OnPassed();
-      return;
-    }
+  Marker end = gpu.Mark(seat_->lane);
+
+  const auto deadline = Clock::now() + absl::ToChronoNanoseconds(context_.tuning.caller_spin);
+  for (Checkpoint& checkpoint : checkpoints) {
+    may_wait = may_wait && context_.completions.PassedBy(checkpoint.marker, deadline);
+    if (may_wait) *checkpoint.time = Clock::now();
+    if (!may_wait) Watch(std::move(checkpoint));
   }
-  context_.completions.When(lane, std::move(end), [this] { OnPassed(); });
+  checkpoints.clear();  // No marker may outlive the job, whose end may be the device's.
+  if (may_wait && context_.completions.PassedBy(end, deadline)) {
+    end = nullptr;
+    return OnPassed();
+  }
+  context_.completions.When(seat_->lane, std::move(end), [this] { OnPassed(); });
 }
 
-absl::Status JobRun::Allocate() {
-  const Binding& binding = *job_.binding;
-  if (plan_.packed.bytes != 0) {
-    TD_ASSIGN_OR_RETURN(packed_, context_.memory.Allocate(plan_.packed.bytes));
-  }
-  for (size_t i = 0; i < slots_.size(); ++i) {
-    Memory& slot = slots_[i];
-    switch (plan_.slots[i].place) {
-      case Place::kNowhere: break;
-      case Place::kResident: slot = {job_.inputs[i].buffer, job_.inputs[i].data()}; break;
-      case Place::kOwn: {
-        TD_ASSIGN_OR_RETURN(slot.buffer, context_.memory.Allocate(binding.slots[i].bytes));
-        slot.data = slot.buffer->data();
-        break;
-      }
-      case Place::kPacked:
-        slot.data = packed_->data() + (plan_.slots[i].mail - plan_.packed.mail);
-        break;
-      case Place::kReused: slot = slots_[binding.slots[i].reuses_input]; break;
-      case Place::kMapped: slot.data = seat_->mailbox + plan_.slots[i].mail; break;
-    }
-  }
-  // A kernel that read another GPU's memory would lose this one.
-  const auto foreign = [&](int slot) {
-    return slots_[slot].buffer != nullptr && slots_[slot].buffer->device() != context_.device;
-  };
-  bool misplaced = false;
-  for (int i = 0; i < binding.num_inputs; ++i) misplaced |= plan_.slots[i].read && foreign(i);
-  for (const View& view : binding.outputs) misplaced |= foreign(view.slot);
-  if (misplaced) return context_.gpu.Check(absl::InternalError("an input lies on another GPU"));
-
-  if (plan_.scratch_bytes != 0) {
-    TD_ASSIGN_OR_RETURN(scratch_, context_.memory.Allocate(plan_.scratch_bytes));
-  }
-  for (size_t i = 0; i < downloads_.size(); ++i) {
-    const JobPlan::Range& range = plan_.downloads[i];
-    if (downloads_[i] == nullptr && range.mail == kNoMail) {
-      downloads_[i] = context_.pinned.Allocate(range.bytes);
-    }
-    if (downloads_[i] == nullptr) {
-      TD_ASSIGN_OR_RETURN(downloads_[i], AllocateHost(range.bytes));
-    }
-  }
-  for (size_t i = 0; i < binding.outputs.size() && empty_ == nullptr; ++i) {
-    if (job_.to_host[i] && binding.outputs[i].size() == 0) {
-      TD_ASSIGN_OR_RETURN(empty_, AllocateHost(0));
-    }
-  }
-  return absl::OkStatus();
+void JobRun::Watch(Checkpoint checkpoint) {
+  context_.completions.When(seat_->lane, std::move(checkpoint.marker),
+                            [time = checkpoint.time] { *time = Clock::now(); });
 }
 
 absl::Status JobRun::Upload() {
@@ -183,8 +127,8 @@ absl::Status JobRun::Upload() {
     }
     if (status.ok()) context_.uploaded_bytes.fetch_add(bytes, std::memory_order_relaxed);
   }
-  if (status.ok() && packed_ != nullptr) {
-    status = Copy(packed_->data(), seat_->mailbox + plan_.packed.mail, plan_.packed.bytes);
+  if (status.ok() && plan_.packed.bytes != 0) {
+    status = Copy(packed_.data, seat_->mailbox + plan_.packed.mail, plan_.packed.bytes);
   }
   if (staged) context_.gpu.Order(kUploadLane, seat_->lane);
   return status;

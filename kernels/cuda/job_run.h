@@ -58,7 +58,7 @@ class JobRun {
 
  private:
   struct Memory {
-    BufferPtr buffer;  // Null for a slot that is mapped or packed.
+    BufferPtr buffer;  // Null for a slot that is mapped, packed or in the workspace.
     std::byte* data = nullptr;
   };
   struct Addresses {
@@ -66,16 +66,35 @@ class JobRun {
     absl::InlinedVector<std::byte*, 4> outputs;
   };
 
-  bool NeedsWorker();
-  void Begin(bool may_wait);
+  // A point in the lane, and where to note when it was passed.
+  struct Checkpoint {
+    Marker marker;
+    Clock::time_point* time;
+  };
+  using Launch = absl::FunctionRef<absl::Status(const KernelLaunch&)>;
+  enum class Mode : uint8_t { kRun, kRecord };
+
+  bool SlowToSupply();
+  // Finds the memory, and the recording if there is one.
+  void Supply();
+  absl::StatusOr<Memory> Allocate(size_t offset, size_t bytes);
+  absl::Status AllocateSlots();
+  absl::Status AllocateResults();
+  void FindRecording();
+
+  bool SlowToEnqueue() const;
+  void Enqueue(bool may_wait);
+  void Watch(Checkpoint checkpoint);
   absl::Status Stopped() const;
-  absl::Status Allocate();
   absl::Status Upload();
   // Points into `addresses`.
   StepContext ContextOf(int index, Addresses& addresses) const;
   // Without room for a call's scratch, the plain kernel runs its step.
   void PlanLibraryCalls();
   absl::Status Compute();
+  absl::Status EnqueueSteps(Mode mode, Launch launch);
+  // Runs nothing. OUT_OF_RANGE if the steps have too many launches.
+  Recordings::Made Record();
   absl::Status Download();
   absl::Status Copy(std::byte* to, const std::byte* from, size_t bytes);
   absl::Status Pace();
@@ -97,12 +116,16 @@ class JobRun {
   Marker pace_;
 
   absl::InlinedVector<Memory, 6> slots_;
-  BufferPtr packed_;
-  BufferPtr scratch_;
+  BufferPtr workspace_;  // Null if each slot is allocated apart.
+  Memory packed_;
+  Memory scratch_;
+  size_t scratch_bytes_ = 0;
   absl::InlinedVector<BufferPtr, 2> downloads_;
   BufferPtr empty_;  // For host outputs with no elements.
   std::vector<std::pair<int, Libraries::Planned>> library_calls_;  // Each with its step, in order.
   absl::InlinedVector<std::shared_ptr<const void>, 4> generated_;  // The kernels that it launched.
+  Recordings::Key key_;
+  Recordings::Found found_;
   StepTimer timer_;
 
   // Each is left at the clock's start until the job gets there.

@@ -94,6 +94,10 @@ class Runtime {
   virtual void DestroyGraph(Graph graph) = 0;
   virtual absl::Status UpdateGraph(Graph graph, size_t index, const KernelLaunch& launch) = 0;
   virtual absl::Status LaunchGraph(Graph graph, Stream stream) = 0;
+  // Between these, launches and library calls in the stream do not run but make a graph, which is
+  // not for UpdateGraph. Nothing else may enter the stream. Even a failed end leaves it usable.
+  virtual absl::Status BeginCapture(Stream stream) = 0;
+  virtual absl::StatusOr<Graph> EndCapture(Stream stream) = 0;
 
   // As CompileWithNvrtc.
   virtual absl::StatusOr<std::string> Compile(const std::string& source, int architecture) = 0;

@@ -18,7 +18,9 @@ namespace {
 void StreamBytes(std::byte* to, const std::byte* from, size_t bytes) {
   size_t done = 0;
 #ifdef __SSE2__
-  if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
+  if (bytes >= 1024) {
+    done = -reinterpret_cast<uintptr_t>(to) % 64;
+    std::memcpy(to, from, done);
     for (; done + 64 <= bytes; done += 64) {
       __builtin_prefetch(from + done + std::min<size_t>(2048, bytes - done));
       const auto* in = reinterpret_cast<const __m128i*>(from + done);
@@ -52,6 +54,35 @@ absl::Status Staging::Upload(std::byte* to, const std::byte* from, size_t bytes,
     StreamBytes(chunk.data, from + offset, size);
     return Send(chunk, to + offset, size);
   });
+}
+
+Staging::Loan::~Loan() {
+  if (data_ == nullptr) return;
+  lender_->Return({data_});
+  --lender_->loans_;
+}
+
+bool Staging::Gather(Loan& loan, const std::byte* from, size_t bytes) {
+  if (loan.data_ == nullptr) {
+    if (++loans_ > tuning_.staging_chunks / 2) {
+      --loans_;
+      return false;
+    }
+    loan.lender_ = this;
+    loan.data_ = Take().data;
+  }
+  StreamBytes(loan.data_ + loan.size_, from, bytes);
+  loan.size_ += bytes;
+  return true;
+}
+
+absl::Status Staging::Upload(std::byte* to, Loan& loan) {
+  if (loan.data_ == nullptr) return gpu_.health();
+  Chunk chunk = {std::exchange(loan.data_, nullptr)};
+  absl::Status status = Send(chunk, to, std::exchange(loan.size_, 0));
+  Return(std::move(chunk));
+  --loans_;
+  return status;
 }
 
 absl::Status Staging::Relay(std::byte* to, Gpu& source, const std::byte* from, size_t bytes) {
@@ -102,22 +133,32 @@ absl::Status Staging::ForEachPiece(size_t bytes, const Cancellation* cancellatio
 }
 
 absl::Status Staging::WithChunk(size_t offset, size_t bytes, Move move) {
+  Chunk chunk = Take();
+  absl::Status status = gpu_.health();
+  if (status.ok()) status = move(chunk, offset, bytes);
+  Return(std::move(chunk));
+  return status;
+}
+
+Staging::Chunk Staging::Take() {
   Chunk chunk;
   {
     const absl::MutexLock lock(mutex_, absl::Condition(this, &Staging::HasChunk));
     chunk = std::move(chunks_.front());
     chunks_.pop_front();
   }
-  absl::Status status = chunk.last_use != nullptr ? gpu_.Await(chunk.last_use) : gpu_.health();
+  if (chunk.last_use != nullptr) gpu_.Await(chunk.last_use).IgnoreError();
   chunk.last_use = nullptr;
-  if (status.ok()) status = move(chunk, offset, bytes);
+  return chunk;
+}
+
+void Staging::Return(Chunk chunk) {
   const absl::MutexLock lock(mutex_);
   if (chunk.last_use == nullptr) {
     chunks_.push_front(std::move(chunk));
   } else {
     chunks_.push_back(std::move(chunk));
   }
-  return status;
 }
 
 }  // namespace tensord::cuda

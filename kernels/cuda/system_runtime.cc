@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
@@ -299,6 +300,20 @@ class NvidiaRuntime final : public Runtime {
   // Is ordered behind the graph's earlier launches as well as the stream's work.
   absl::Status LaunchGraph(Graph graph, Stream stream) override {
     return Check("cudaGraphLaunch", cudaGraphLaunch(graph->executable, Native(stream)));
+  }
+  // In the other modes a capture makes some calls fail, such as those that pin memory.
+  absl::Status BeginCapture(Stream stream) override {
+    return Check("cudaStreamBeginCapture",
+                 cudaStreamBeginCapture(Native(stream), cudaStreamCaptureModeRelaxed));
+  }
+  absl::StatusOr<Graph> EndCapture(Stream stream) override {
+    auto graph = std::make_unique<OpaqueGraph>();
+    TD_RETURN_IF_ERROR(
+        Check("cudaStreamEndCapture", cudaStreamEndCapture(Native(stream), &graph->source)));
+    TD_RETURN_IF_ERROR(
+        Check("cudaGraphInstantiate", cudaGraphInstantiate(&graph->executable, graph->source)));
+    Ignore(cudaGraphDestroy(std::exchange(graph->source, nullptr)));
+    return graph.release();
   }
 
   absl::StatusOr<std::string> Compile(const std::string& source, int architecture) override {

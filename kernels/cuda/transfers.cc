@@ -1,7 +1,6 @@
 #include "kernels/cuda/transfers.h"
 
-#include <algorithm>
-
+#include "kernels/cuda/job_plan.h"
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 
@@ -24,17 +23,25 @@ void Deliver(Context& context, Transfer transfer) {
   std::move(transfer.done)(std::move(transfer.status));
 }
 
-void DeliverAfter(Context& context, Lane lane, Transfer transfer) {
-  context.completions.Then(lane, [&context, transfer = std::move(transfer)]() mutable {
-    Deliver(context, std::move(transfer));
-  });
+// With `may_wait`, on this thread if the lane is soon through.
+void DeliverAfter(Context& context, Lane lane, bool may_wait, Transfer transfer) {
+  Marker end = context.gpu.Mark(lane);
+  const auto deadline = Clock::now() + absl::ToChronoNanoseconds(context.tuning.caller_spin);
+  if (may_wait && context.completions.PassedBy(end, deadline)) {
+    end = nullptr;
+    return Deliver(context, std::move(transfer));
+  }
+  context.completions.When(lane, std::move(end),
+                           [&context, transfer = std::move(transfer)]() mutable {
+                             Deliver(context, std::move(transfer));
+                           });
 }
 
 // `send` puts the copy to its argument into the upload lane. It runs on a worker if it is `slow`.
 void Import(Context& context, Transfer transfer, bool slow, std::atomic<uint64_t>& counter,
             absl::AnyInvocable<absl::Status(std::byte* to)> send) {
   const size_t bytes = transfer.source->size();
-  auto start = [&context, &counter, bytes, transfer = std::move(transfer),
+  auto start = [&context, &counter, bytes, slow, transfer = std::move(transfer),
                 send = std::move(send)]() mutable {
     absl::StatusOr<BufferPtr> target = context.memory.Allocate(bytes);
     transfer.status = target.status();
@@ -42,7 +49,8 @@ void Import(Context& context, Transfer transfer, bool slow, std::atomic<uint64_t
     if (!transfer.status.ok() || bytes == 0) return Deliver(context, std::move(transfer));
     transfer.status = send(transfer.target->data());
     if (transfer.status.ok()) counter.fetch_add(bytes, std::memory_order_relaxed);
-    DeliverAfter(context, kUploadLane, std::move(transfer));
+    const bool may_wait = slow || IsBrief(1, 0, bytes, context.tuning);
+    DeliverAfter(context, kUploadLane, may_wait, std::move(transfer));
   };
   if (slow || context.memory.WouldGrow(bytes)) {
     context.workers.Post(std::move(start));
@@ -52,24 +60,22 @@ void Import(Context& context, Transfer transfer, bool slow, std::atomic<uint64_t
 }
 
 // After a failure the buffer has a gap, so all later calls fail too.
-void Send(Context& context, GpuBuffer& buffer, absl::Span<const std::byte> bytes) {
-  GpuBuffer::Writing& writing = *buffer.writing();
+void Sent(Context& context, GpuBuffer::Writing& writing, size_t bytes, const absl::Status& status) {
+  writing.status.Update(status);
   if (!writing.status.ok()) return;
-  writing.status =
-      context.staging.Upload(buffer.data() + writing.sent, bytes.data(), bytes.size(), nullptr);
-  if (!writing.status.ok()) return;
-  writing.sent += bytes.size();
-  context.uploaded_bytes.fetch_add(bytes.size(), std::memory_order_relaxed);
+  writing.sent += bytes;
+  context.uploaded_bytes.fetch_add(bytes, std::memory_order_relaxed);
 }
 
 void SendGathered(Context& context, GpuBuffer& buffer) {
-  Send(context, buffer, buffer.writing()->gathered);
-  buffer.writing()->gathered.clear();
+  GpuBuffer::Writing& writing = *buffer.writing();
+  const size_t bytes = writing.gathered.size();
+  Sent(context, writing, bytes,
+       context.staging.Upload(buffer.data() + writing.sent, writing.gathered));
 }
 
 }  // namespace
 
-// Small pieces gather in pageable memory, so a client that stalls holds no staging.
 absl::Status WritePiece(Context& context, GpuBuffer& buffer, size_t offset,
                         absl::Span<const std::byte> bytes) {
   if (buffer.writing() == nullptr) buffer.writing() = std::make_unique<GpuBuffer::Writing>();
@@ -78,14 +84,14 @@ absl::Status WritePiece(Context& context, GpuBuffer& buffer, size_t offset,
   if (offset != writing.sent + writing.gathered.size() || bytes.size() > buffer.size() - offset) {
     return context.gpu.Check(absl::InternalError("a write is out of order or past the end"));
   }
-  const size_t batch = context.tuning.gather_bytes;
-  const bool small = bytes.size() < batch / 4;
-  if (!small || writing.gathered.size() + bytes.size() > batch) SendGathered(context, buffer);
-  if (small) {
-    writing.gathered.reserve(std::min(batch, buffer.size()));
-    writing.gathered.insert(writing.gathered.end(), bytes.begin(), bytes.end());
-  } else {
-    Send(context, buffer, bytes);
+  if (bytes.empty()) return absl::OkStatus();
+  const size_t room = context.staging.loan_bytes();
+  if (writing.gathered.size() + bytes.size() > room) SendGathered(context, buffer);
+  TD_RETURN_IF_ERROR(writing.status);
+  if (bytes.size() > room ||
+      !context.staging.Gather(writing.gathered, bytes.data(), bytes.size())) {
+    Sent(context, writing, bytes.size(),
+         context.staging.Upload(buffer.data() + writing.sent, bytes.data(), bytes.size(), nullptr));
   }
   return writing.status;
 }
@@ -97,7 +103,7 @@ void FinishWriting(Context& context, BufferPtr buffer, Device::BufferDone done) 
   SendGathered(context, target);
   transfer.status = target.writing()->status;
   target.writing() = nullptr;  // From here on the transfer keeps the memory from reuse.
-  DeliverAfter(context, kUploadLane, std::move(transfer));
+  DeliverAfter(context, kUploadLane, /*may_wait=*/true, std::move(transfer));
 }
 
 void ImportFromHost(Context& context, BufferPtr source, Device::BufferDone done) {
@@ -146,7 +152,8 @@ void DownloadRange(Context& context, BufferPtr source, size_t offset, size_t byt
       transfer.status = pageable.status();
     }
     if (transfer.status.ok()) context.downloaded_bytes.fetch_add(bytes, std::memory_order_relaxed);
-    if (pinned) return DeliverAfter(context, kDownloadLane, std::move(transfer));
+    const bool may_wait = IsBrief(1, 0, bytes, context.tuning);
+    if (pinned) return DeliverAfter(context, kDownloadLane, may_wait, std::move(transfer));
     Deliver(context, std::move(transfer));
   };
   if (slow) {

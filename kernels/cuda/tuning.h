@@ -13,8 +13,8 @@ struct Tuning {
   // Pinned memory that pageable data passes through.
   size_t staging_chunk_bytes = size_t{2} << 20;
   int staging_chunks = 32;
-  // Smaller pieces of a Write are gathered into one copy; a copy up to this size is not worth
-  // handing to another thread.
+  // Smaller pieces of a Write gather in one chunk; a copy up to this size is not worth handing to
+  // another thread.
   size_t gather_bytes = size_t{256} << 10;
   // Pinned memory that downloads land in, in use or kept for reuse.
   size_t pinned_bytes = size_t{1} << 30;
@@ -28,12 +28,15 @@ struct Tuning {
   // Kernels of a quick job read host inputs up to this size across the bus, with no copy, unless
   // they would fetch more than twice this much of one in all.
   size_t mapped_input_bytes = size_t{16} << 10;
-  // How long Submit waits for a quick job that has the GPU to itself.
-  absl::Duration submit_spin = absl::Microseconds(40);
+  // How long a caller polls for work that has the GPU to itself and should be over in half this
+  // time, since waking the completion thread can take as long.
+  absl::Duration caller_spin = absl::Microseconds(250);
   // A quick job with this many launches or more replays as a graph.
   size_t graph_launches = 3;
 
-  size_t bulk_mailbox_bytes = size_t{512} << 10;
+  size_t bulk_mailbox_bytes = size_t{768} << 10;
+  // How many launches all the recordings of bulk jobs may hold; with 0, none is made.
+  size_t recorded_launches = size_t{1} << 15;
 
   // How many kernels that NVRTC has built stay loaded; with 0, every Map is interpreted.
   size_t generated_kernels = 1024;

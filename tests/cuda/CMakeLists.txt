@@ -18,7 +18,7 @@ add_custom_command(OUTPUT ${map_kernels} COMMAND generate_map_kernels ${map_kern
 
 tensord_test(cuda_device_test
   SOURCES binding_test.cc device_test.cc generated_test.cc libraries_test.cc map_kernels.cc
-          ${map_kernels}
+          recordings_test.cc ${map_kernels}
   LIBRARIES tensord_device_checks tensord_cuda_emulated tensord_cuda_libraries tensord_cpu
             absl::log_sink_registry)
 target_include_directories(cuda_device_test SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -19,7 +19,7 @@ absl::Status Unexpected(std::string_view what, const absl::Status& status) {
 
 // The device allocates the slots that are written, so only their outputs can be compared.
 absl::Status RunCase(Accelerator& device, const Binding& steps, SlotBytes& slots, bool resident,
-                     bool to_host) {
+                     bool to_host, int rehearsals = 0) {
   auto binding = std::make_shared<Binding>(steps);
   binding->outputs.clear();
   for (const Step& step : steps.steps) {
@@ -27,6 +27,13 @@ absl::Status RunCase(Accelerator& device, const Binding& steps, SlotBytes& slots
   }
   Job job = {.binding = binding};
   job.to_host.assign(binding->outputs.size(), to_host);
+  for (; rehearsals > 0; --rehearsals) {
+    Job rehearsal = job;
+    for (int i = 0; i < binding->num_inputs; ++i) {
+      rehearsal.inputs.push_back(HostTensor(Ints(slots[i].size() / 4 + 1)));
+    }
+    TD_RETURN_IF_ERROR(Start(device, std::move(rehearsal)).get().status);
+  }
   for (int i = 0; i < binding->num_inputs; ++i) {
     Tensor input = {DType::kUInt8, {std::ssize(slots[i])}, AllocateHost(slots[i].size()).value()};
     std::ranges::copy(slots[i], input.data());
@@ -65,17 +72,20 @@ class Stresser {
   absl::Status Round() {
     const size_t index = Below(devices_.size());
     Accelerator& device = *devices_[index];
-    switch (Below(6)) {
+    switch (Below(7)) {
       case 0: return Within("lookups", Lookups(device, replicas_[index]));
       case 1: return Within("a chain of jobs", Chain(device));
       case 2: return Within("cancelled jobs", Cancel(device));
       case 3: return Within("a write and a move", WriteAndMove(device));
       case 4: return Within("an abandoned upload", Abandon(device));
+      case 5: return Within("a job that recurs", Recur(device, replicas_[index]));
       default: return Within("a tiny job", Tiny(device));
     }
   }
 
  private:
+  using Runs = std::vector<std::pair<Ints, std::future<JobResult>>>;
+
   size_t Below(size_t limit) { return random_() % limit; }
   // Each order of magnitude is as likely as the next.
   size_t Count(size_t most) {
@@ -83,20 +93,44 @@ class Stresser {
   }
   Ints Values() { return SeededInts(Count(most_), random_()); }
 
+  // A third of the time, one is bad.
+  Ints Ids(size_t count) {
+    Ints ids(count);
+    for (int32_t& id : ids) id = static_cast<int32_t>(Below(kRows));
+    if (Below(3) == 0) ids[Below(ids.size())] = kRows + static_cast<int32_t>(Below(1000));
+    return ids;
+  }
+
   absl::Status Lookups(Accelerator& device, const Tensor& table) {
-    std::vector<std::pair<Ints, std::future<JobResult>>> runs(1 + Below(12));
+    Runs runs(1 + Below(12));
     for (auto& [ids, result] : runs) {
-      ids.resize(Count(most_ / kWidth / 4));
-      for (int32_t& id : ids) id = static_cast<int32_t>(Below(kRows));
-      if (Below(3) == 0) ids[Below(ids.size())] = kRows + static_cast<int32_t>(Below(1000));
+      ids = Ids(Count(most_ / kWidth / 4));
       result = Start(device, LookupJob(table, HostTensor(ids), Below(2) == 0));
     }
+    return Collect(runs, 0);
+  }
+
+  // One binding for all, so that it is recorded while other threads use the GPU.
+  absl::Status Recur(Accelerator& device, const Tensor& table) {
+    constexpr int kSteps = 17;
+    Runs runs(1 + Below(4));
+    for (auto& [ids, result] : runs) {
+      ids = Ids(16);
+      Job job = ModelJob(table, HostTensor(ids), kSteps, Below(4) != 0);
+      if (model_ == nullptr) model_ = job.binding;
+      job.binding = model_;
+      result = Start(device, std::move(job));
+    }
+    return Collect(runs, kSteps);
+  }
+
+  absl::Status Collect(Runs& runs, int added) {
     absl::Status status;
     for (auto& [ids, pending] : runs) {
       const JobResult result = pending.get();
       const auto bad = std::ranges::find_if(ids, [](int32_t id) { return id >= kRows; });
       if (bad == ids.end()) {
-        status.Update(Compare(result, LookUp(table_, kWidth, ids)));
+        status.Update(Compare(result, Plus(LookUp(table_, kWidth, ids), added)));
       } else if (!result.status.message().starts_with(
                      absl::StrCat("lookup: ids[", bad - ids.begin(), "] is ", *bad, ","))) {
         status.Update(Unexpected("a bad id", result.status));
@@ -166,6 +200,7 @@ class Stresser {
   absl::Span<const Tensor> replicas_;
   size_t most_;
   std::mt19937 random_;
+  std::shared_ptr<const Binding> model_;
 };
 
 absl::Status ExpectFull(std::string_view what, const absl::Status& status) {
@@ -181,6 +216,12 @@ absl::Status ExpectFull(std::string_view what, const absl::Status& status) {
 RunSteps StepsOn(Accelerator& device, bool resident, bool to_host) {
   return [&device, resident, to_host](const Binding& binding, SlotBytes& slots) {
     return RunCase(device, binding, slots, resident, to_host);
+  };
+}
+
+RunSteps ReplayedOn(Accelerator& device) {
+  return [&device](const Binding& binding, SlotBytes& slots) {
+    return RunCase(device, binding, slots, /*resident=*/false, /*to_host=*/true, /*rehearsals=*/4);
   };
 }
 

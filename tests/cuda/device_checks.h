@@ -12,6 +12,8 @@ namespace tensord::testing {
 
 // For CheckCase. Slots that steps write come back only where they hold an output.
 RunSteps StepsOn(Accelerator& device, bool resident = true, bool to_host = true);
+// The same, after runs on inputs of zeros that are enough for a bulk job to be recorded.
+RunSteps ReplayedOn(Accelerator& device);
 
 // The cases' first outputs have the same bits on both devices, but for the payload of a NaN.
 absl::Status CheckSameResults(Accelerator& one, Accelerator& other,

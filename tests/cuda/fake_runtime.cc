@@ -102,6 +102,7 @@ class Fake final : public FakeRuntime {
   void DestroyEvent(Event event) override { Destroy(event); }
   absl::Status Record(Event event, Stream stream) override {
     const absl::MutexLock lock(mutex_);
+    if (Get(stream).capturing) Report("an event in a stream that is being captured");
     if (const std::shared_ptr<absl::Time> time = Get(event).passed_at; time != nullptr) {
       Enqueue(stream, {}, [time] {
         *time = absl::Now();
@@ -200,8 +201,8 @@ class Fake final : public FakeRuntime {
   absl::Status Launch(const KernelLaunch& launch, Stream stream) override {
     const absl::MutexLock lock(mutex_);
     if (current_device == options_.unsupported_gpu) return absl::InternalError("no kernel image");
-    ++counts_.launches;
-    EnqueueKernel(Own(launch), stream);
+    if (!Get(stream).capturing) ++counts_.launches;
+    DoOrCapture(stream, [this, kernel = Own(launch)](Stream in) { EnqueueKernel(kernel, in); });
     return Health();
   }
   void Declare(const Step& step, const cuda::StepContext& context, Stream stream) override {
@@ -217,7 +218,7 @@ class Fake final : public FakeRuntime {
       accesses.push_back({context.outputs[i], Extent(step.outputs[i]), true, device});
     }
     const absl::MutexLock lock(mutex_);
-    Enqueue(stream, accesses, nullptr);
+    DoOrCapture(stream, [this, accesses](Stream in) { Enqueue(in, accesses, nullptr); });
   }
 
   absl::StatusOr<Graph> CreateGraph(absl::Span<const KernelLaunch> launches) override {
@@ -236,7 +237,21 @@ class Fake final : public FakeRuntime {
     const absl::MutexLock lock(mutex_);
     ++counts_.graph_launches;
     for (const cuda::LaunchList& node : Get(graph).nodes) EnqueueKernel(node, stream);
+    for (const Call& call : Get(graph).captured) call(stream);
     return Health();
+  }
+  absl::Status BeginCapture(Stream stream) override {
+    const absl::MutexLock lock(mutex_);
+    ++counts_.captures;
+    if (std::exchange(Get(stream).capturing, true)) Report("a capture within a capture");
+    return absl::OkStatus();
+  }
+  absl::StatusOr<Graph> EndCapture(Stream stream) override {
+    const absl::MutexLock lock(mutex_);
+    if (!std::exchange(Get(stream).capturing, false)) Report("a capture ended that never began");
+    Handle graph = {.captured = std::exchange(Get(stream).captured, {})};
+    if (options_.failed_captures) return absl::InternalError("the capture was invalidated");
+    return Make<Graph>(std::move(graph));
   }
 
   absl::StatusOr<std::string> Compile(const std::string& source, int /*architecture*/) override {
@@ -269,16 +284,20 @@ class Fake final : public FakeRuntime {
                                 const std::function<void()>& work) {
       for (Access& access : accesses) access.device = current_device;
       const absl::MutexLock lock(mutex_);
-      ++counts_.library_calls;
-      Enqueue(stream, accesses, [work] {
-        work();
-        return absl::OkStatus();
+      DoOrCapture(stream, [this, accesses, work](Stream in) {
+        ++counts_.library_calls;
+        Enqueue(in, accesses, [work] {
+          work();
+          return absl::OkStatus();
+        });
       });
     };
     return OpenFakeLibrary(options_.libraries, enqueue);
   }
 
  private:
+  using Call = std::function<void(Stream)>;
+
   // Any kind. Never freed, so that a use after its destruction can be told.
   struct Handle {
     size_t stream = 0;
@@ -286,6 +305,8 @@ class Fake final : public FakeRuntime {
     std::shared_ptr<absl::Time> passed_at;  // Of a timed event.
     const void* entry = nullptr;            // Of a module.
     std::vector<cuda::LaunchList> nodes;    // Of a graph.
+    std::vector<Call> captured;             // Of a graph, or of a stream that is making one.
+    bool capturing = false;
     int device = current_device;
     bool destroyed = false;
   };
@@ -322,9 +343,15 @@ class Fake final : public FakeRuntime {
     return true;
   }
 
+  // A captured call is checked at each replay, against the memory as it is by then.
+  void DoOrCapture(Stream stream, Call call) {
+    Get(stream).capturing ? Get(stream).captured.push_back(std::move(call)) : call(stream);
+  }
+
   void Enqueue(Stream stream, const std::vector<Access>& accesses, FakeStreams::Work work,
                absl::Duration delay = absl::ZeroDuration()) {
     if (!Health().ok()) return;
+    if (Get(stream).capturing) Report("a copy or a graph in a stream that is being captured");
     const size_t index = Get(stream).stream;
     streams_.clock(index).Merge(host_);
     VectorClock clock = streams_.clock(index);

@@ -30,6 +30,8 @@ struct FakeOptions {
   int unsupported_gpu = -1;
   // Acts as if the caller had left out every Wait.
   bool drop_waits = false;
+  // Every capture fails at its end.
+  bool failed_captures = false;
 
   // Stands in for NVRTC, which is absent without it: gives the emulated kernel for a source.
   std::function<absl::StatusOr<const void*>(const std::string& source)> compile;
@@ -47,6 +49,7 @@ class FakeRuntime : public cuda::Runtime {
     int library_calls = 0;
     int loaded_kernels = 0;  // Now.
     int graph_launches = 0;
+    int captures = 0;
     int copies = 0;
     int peer_copies = 0;
     int allocations = 0;  // Pinned ones too.

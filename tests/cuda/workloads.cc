@@ -20,6 +20,14 @@ absl::AnyInvocable<void(Result) &&> Fulfil(std::future<Result>& future) {
   };
 }
 
+Map AddOne() {
+  Map add;
+  const int value = add.Add(MapInstruction::Input(DType::kInt32, 0));
+  const int one = add.Add(MapInstruction::Immediate(DType::kInt32, 1));
+  add.Add(MapInstruction::Apply(MapOp::kAdd, DType::kInt32, value, one));
+  return add;
+}
+
 }  // namespace
 
 std::future<JobResult> Start(Device& device, Job job) {
@@ -121,10 +129,7 @@ Job AddJob(Tensor x, int steps, bool to_host) {
                      .outputs = {y},
                      .allocated_bytes = x.bytes(),
                      .work_bytes = 2 * x.bytes() * steps};
-  Map add;
-  const int value = add.Add(MapInstruction::Input(DType::kInt32, 0));
-  const int one = add.Add(MapInstruction::Immediate(DType::kInt32, 1));
-  add.Add(MapInstruction::Apply(MapOp::kAdd, DType::kInt32, value, one));
+  const Map add = AddOne();
   for (int i = 0; i < steps; ++i) {
     binding.steps.push_back({add, {i == 0 ? IntView(0, x.shape) : y}, {y}, "add"});
   }
@@ -144,6 +149,21 @@ Job LookupJob(Tensor w, Tensor ids, bool to_host) {
                      .allocated_bytes = y.bytes(),
                      .work_bytes = 2 * y.bytes() + ids.bytes()};
   return {std::make_shared<Binding>(std::move(binding)), {std::move(w), std::move(ids)}, {to_host}};
+}
+
+Job ModelJob(Tensor w, Tensor ids, int steps, bool to_host) {
+  Job job = LookupJob(std::move(w), std::move(ids), to_host);
+  Binding binding = *job.binding;
+  View& y = binding.outputs[0];
+  binding.slots.resize(5, {y.bytes()});
+  binding.allocated_bytes = 3 * y.bytes();
+  binding.work_bytes += 2 * y.bytes() * steps;
+  for (int i = 1; i <= steps; ++i) {
+    const View x = std::exchange(y, IntView(i == steps ? 4 : 2 + i % 2, y.shape));
+    binding.steps.push_back({AddOne(), {x}, {y}, "add"});
+  }
+  job.binding = std::make_shared<Binding>(std::move(binding));
+  return job;
 }
 
 Ints LookUp(const Ints& w, size_t width, const Ints& ids) {

@@ -38,6 +38,8 @@ View IntView(int slot, Shape shape, int64_t offset = 0);
 Job AddJob(Tensor x, int steps = 1, bool to_host = true);
 // The rows of `w` that `ids` choose.
 Job LookupJob(Tensor w, Tensor ids, bool to_host = true);
+// Such a lookup, plus `steps`, one step at a time and through slots of its own.
+Job ModelJob(Tensor w, Tensor ids, int steps, bool to_host = true);
 Ints LookUp(const Ints& w, size_t width, const Ints& ids);
 
 }  // namespace tensord::testing

@@ -76,6 +76,7 @@ void GeneratedKernels::Run() {
     Entry& entry = entries_[request.key];
     entry.waiting = false;
     entry.kernel = kernel.value_or(nullptr);
+    if (kernel.ok()) gpu_.NoteNewKernels();
     if (!kernel.ok()) Fail(kernel.status());
   }
 }

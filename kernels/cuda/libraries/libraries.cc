@@ -79,6 +79,7 @@ bool Libraries::Trusted(const Step& step, Lane lane) {
   }
   if (verdict.ok()) {
     trust = Trust::kTrusted;
+    gpu_.NoteNewKernels();
   } else {
     Refuse(step, verdict);
   }
@@ -87,6 +88,7 @@ bool Libraries::Trusted(const Step& step, Lane lane) {
 
 void Libraries::Refuse(const Step& step, const absl::Status& why) {
   if (TrustIn(step).exchange(Trust::kRefused) == Trust::kRefused || gpu_.lost()) return;
+  gpu_.NoteNewKernels();
   const bool transposed = UseOf(step) == LibraryUse::kTransposedConvolution;
   ABSL_LOG(WARNING) << gpu_.name() << " gives up " << LibraryName(KindFor(step)) << " for "
                     << (transposed ? "transposed " : "") << step.primitive.name() << " of "

@@ -42,6 +42,9 @@ class Libraries {
   // goes to `launch`.
   void Run(const Planned& planned, const Step& step, const StepContext& context, Lane lane,
            LaunchStep launch);
+  // The same, but a failure is only returned: in a lane that is recording it may be the capture's.
+  absl::Status Enqueue(const Planned& planned, const StepContext& context, Lane lane,
+                       LaunchStep launch);
 
  private:
   enum class Trust : uint8_t { kUntried, kTrusted, kRefused };
@@ -60,8 +63,6 @@ class Libraries {
   // UNIMPLEMENTED if the library does not take the step.
   absl::StatusOr<Planned> Prepare(const Step& step, const StepContext& context, bool spare_output,
                                   Lane lane);
-  absl::Status Enqueue(const Planned& planned, const StepContext& context, Lane lane,
-                       LaunchStep launch);
   absl::Status Try(const Step& trial, Lane lane);
 
   Gpu& gpu_;
