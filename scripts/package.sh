@@ -8,7 +8,7 @@ libraries=()
 built=${root:?}/build-package
 build package "${programs[@]}"
 if [[ -d $built/kernels/cuda/kernels ]]; then
-  programs+=(tensord-gpu-cases tensord-gpu-device-check)
+  programs+=(tensord-gpu-cases tensord-gpu-device-check tensord-echo)
   libraries+=(tensord_gpu_kernel_bench)
   build package "${programs[@]}" "${libraries[@]}"
   flavour=cuda
@@ -21,7 +21,7 @@ version=$("$built/bin/tensord" --version)
 name=${version// /-}-$flavour-linux-x86_64
 stage=$built/stage/$name
 rm -rf "$built/stage"
-mkdir -p "$stage"/{bin,lib,scripts,bench/gpu,bench/models} "$root/dist"
+mkdir -p "$stage"/{bin,lib,scripts,bench/cpu,bench/gpu/models,bench/models} "$root/dist"
 
 for program in "${programs[@]}"; do cp "$built/bin/$program" "$stage/bin/"; done
 ldd "$stage"/bin/* | sed -n "s|.* => \(${deps:?}/.*\) (0x.*|\1|p" |
@@ -36,7 +36,10 @@ fi
 
 cp "$root"/scripts/{gpu-check,servers.sh} "$stage/scripts/"
 cp "$root"/bench/gpu/*.py "$stage/bench/gpu/"
-cp "$root"/bench/models/{check_on_gpu,samples,small_models}.py "$stage/bench/models/"
+cp "$root"/bench/gpu/models/*.py "$stage/bench/gpu/models/"
+cp "$root/bench/cpu/timing.py" "$stage/bench/cpu/"
+cp "$root"/bench/models/{check_on_gpu,export,local_server,samples,small_models}.py \
+  "$stage/bench/models/"
 (cd "$root" && find client/examples/*.py client/python/tensord -name '*.py' \
   -exec cp --parents --target-directory "$stage" {} +)
 cp -r "$root"/{README.md,LICENSE,docs,protos} "$stage/"

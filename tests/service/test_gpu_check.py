@@ -22,7 +22,10 @@ def test_every_step_runs_and_is_reported(bin_dir, tmp_path):
     assert report.startswith("# GPU check: passed")
     for step in (
         "kernel cases",
-        "device checks and transfers",
+        "device cases",
+        "device stress",
+        "transfers",
+        "latency",
         "load through gRPC",
         "small models",
     ):
@@ -61,5 +64,5 @@ def test_it_goes_on_past_failures(tmp_path):
     assert report.startswith("# GPU check: 2 failed")
     assert "| kernel cases | FAILED |" in report
     assert "FAILED a case" in report
-    assert "| device checks and transfers | passed |" in report
+    assert "| device cases | passed |" in report
     assert "| server | FAILED: it did not start |" in report
