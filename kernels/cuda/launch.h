@@ -32,7 +32,7 @@ size_t ScratchBytes(const Step& step);
 
 // Calls `launch` for each kernel of the step, which must run in that order on one stream. A
 // launch's parameters are valid only within that call. Which kernels are launched, and with what
-// grid, depends only on the step and on the alignment of the pointers.
+// grid, depends only on the step, on the alignment of the pointers, and on whether it is in place.
 void ForEachLaunch(const Step& step, const StepContext& context,
                    absl::FunctionRef<void(const KernelLaunch&)> launch);
 

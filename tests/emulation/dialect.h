@@ -85,6 +85,8 @@ const T* Computed(const T* address) {
   return address;
 }
 
+inline int Computed(int number) { return number; }
+
 inline void AwaitEarlierKernels() {}
 
 template <typename T>

@@ -47,7 +47,8 @@ void AddTransposeCases(CaseTable& table) {
     table.Add(name + "pairs", permute(dtype, {18, 17, 2}, {1, 0, 2}));
   }
   table.AddLarge("strided_copy/uint8/transpose,lines", permute(kUInt8, {384, 320}, {1, 0}));
-  table.AddLarge("strided_copy/float32/transpose,narrow", permute(kFloat32, {3, 9001}, {1, 0}));
+  table.AddLarge("strided_copy/float32/transpose,narrow", permute(kFloat32, {3, 44001}, {1, 0}));
+  table.AddLarge("strided_copy/int16/transpose,large", permute(kInt16, {1031, 1021}, {1, 0}));
 }
 
 Build ConcatCase(DType dtype, const Shape& shape, int axis, const Numbers& sizes) {
@@ -105,6 +106,7 @@ void AddJoinCases(CaseTable& table) {
     b.Apply(Join{{{0}, {3}, {36}}}, parts, kFloat32, {20, 38});
   });
   table.AddLarge("join/int16/parts=1000", ConcatCase(kInt16, {13, 0}, 1, Numbers(1000, 3)));
+  table.AddLarge("join/int16/odd_rows", ConcatCase(kInt16, {1500, 0}, 1, {91, 3, 32, 41}));
   table.AddLarge("join/float32/margins,large", MarginsCase(kFloat32, 301, 257));
 }
 
@@ -140,7 +142,7 @@ void AddGatherCases(CaseTable& table) {
             GatherCase(kFloat32, {6, 3, 8}, {1, 7, 1}, kInt64, false, {1, 0, 2}));
   table.Add("gather/float32/shared_elements", GatherCase(kFloat32, {3, 6, 5}, {1, 8, 5}));
   table.AddLarge("gather/int64/vast_rows", GatherCase(kInt64, {2, 3, 20001}, {1, 2, 1}));
-  table.AddLarge("gather/float32/large", GatherCase(kFloat32, {3, 5000, 1}, {3, 30011, 1}));
+  table.AddLarge("gather/float32/large", GatherCase(kFloat32, {3, 5000, 1}, {3, 44011, 1}));
 }
 
 // Scatters into a new output, and then again in place.
@@ -172,13 +174,18 @@ void AddScatterCases(CaseTable& table) {
       table.Add(StrCat("scatter/float32/", Scatter{combine}.Describe(), ",", name),
                 ScatterCase(kFloat32, combine, x, indices));
     };
-    add("flat", {1, 90, 1}, {1, 1100, 1});
+    add("flat", {1, 90, 1}, {1, 4100, 1});
     add("one_place", {1, 1, 2}, {1, 300, 1});
     add("last_axis", {3, 40, 1}, {3, 300, 1});
     add("shared_rows", {3, 9, 20}, {1, 21, 1});
     add("shared_elements", {2, 9, 5}, {1, 21, 5});
     add("few_rows", {3, 9, 700}, {3, 2, 1});
     add("columns", {1, 9, 50}, {1, 19, 50});
+    add("short_columns", {2, 5, 33}, {2, 7, 33});
+    add("slabs", {3, 30, 2}, {3, 70, 2});
+    add("sorted_rows", {2, 900, 4}, {1, 4200, 1});
+    table.AddLarge(StrCat("scatter/float32/", Scatter{combine}.Describe(), ",many_slabs"),
+                   ScatterCase(kFloat32, combine, {500, 6, 4}, {500, 17, 1}));
   }
   table.AddLarge("scatter/float32/add,rows,large",
                  ScatterCase(kFloat32, kAdd, {1, 900, 32}, {1, 5000, 1}));

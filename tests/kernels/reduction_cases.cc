@@ -24,6 +24,9 @@ double NearOne(CaseBuilder& c) { return static_cast<double>(c.Below(2001) - 1000
 double Masked(CaseBuilder& c) {
   return c.Below(3) == 0 ? -INFINITY : -static_cast<double>(c.Below(120));
 }
+double MostlyMasked(CaseBuilder& c) {
+  return c.Below(2000) != 0 ? -INFINITY : -static_cast<double>(c.Below(3));
+}
 double FarFromZero(CaseBuilder& c) { return 1e6 + static_cast<double>(c.Below(64)) / 8; }
 double Huge(CaseBuilder& c) { return static_cast<double>(c.Below(64) - 32) * 1e36; }
 double Tiny(CaseBuilder& c) { return static_cast<double>(c.Below(64) - 32) * 1e-44; }
@@ -45,9 +48,10 @@ void Add(CaseTable& table, std::string_view primitive, DType dtype, const Shape&
 }
 
 // Rows shorter than a vector, of several vectors and a part, and of a whole block; columns that are
-// narrow, folded side by side, wide, and cut into chunks.
+// narrow, folded side by side, wide, and cut into chunks; then more that are whole packs of four.
 std::vector<Shape> LineShapes() {
-  return {{5, 3, 1}, {3, 77, 1}, {2, 1100, 1}, {3, 5, 2}, {1, 70, 3}, {2, 9, 37}, {1, 530, 33}};
+  return {{5, 3, 1},  {3, 77, 1},   {2, 1100, 1}, {3, 5, 2},    {1, 70, 3},
+          {2, 9, 37}, {1, 530, 33}, {2, 9, 36},   {1, 530, 40}, {1, 17000, 1}};
 }
 // Cut into chunks on every device, across the columns too, and with chunks of chunks.
 std::vector<Shape> LongShapes() { return {{1, 170001, 1}, {2, 23000, 3}, {1, 135, 2060}}; }
@@ -131,6 +135,8 @@ void AddScanCases(CaseTable& table) {
   }
   AddScan(table, kDouble, {1, 530, 17}, {.op = JoinOp::kLogSumExp});
   AddScan(table, kFloat, {1, 170001, 1}, {});
+  AddScan(table, kFloat, {2, 44, 1}, {.op = JoinOp::kMax, .exclusive = true});
+  AddScan(table, kFloat, {2, 6, 33000}, {.reverse = true});
   AddScan(table, kLong, {2, 45000, 3}, {.exclusive = true, .reverse = true});
   AddScan(table, kFloat, {1, 450, 530}, {.exclusive = true});
 }
@@ -156,6 +162,16 @@ void AddSoftmaxCases(CaseTable& table) {
     AddSoftmax(table, kDouble, shape, "special", Ties);
   }
   AddSoftmax(table, kFloat, {1, 300, 150}, "moderate", nullptr);
+  // The longest lines that a GPU holds in registers, and rows that it cuts into chunks.
+  for (const Shape& shape : {Shape{1, 4100, 1}, Shape{1, 2100, 5}, Shape{1, 16401, 1}}) {
+    AddSoftmax(table, kFloat, shape, "masked", Masked);
+  }
+  AddSoftmax(table, kFloat, {2, 16400, 1}, "whole chunks masked", MostlyMasked);
+  AddSoftmax(table, kFloat, {1, 16400, 1}, "special", Ties);
+  Add(table, "softmax", kFloat, {1400, 380, 1}, "moderate", [](CaseBuilder& c) {
+    const Shape shape = {1400, 380, 1};
+    c.Apply(SoftmaxAxis{}, {Drawn(c, kFloat, shape, nullptr)}, kFloat, shape);
+  });
   Add(table, "softmax", kFloat, {5, 45, 1}, "in place", [](CaseBuilder& c) {
     const View x = c.Input(kFloat, {5, 45, 1}, Values::kModerate);
     c.ApplyInPlace(SoftmaxAxis{}, c.Copy({x}));
@@ -185,6 +201,11 @@ void AddNormalizeCases(CaseTable& table) {
       {"unit", Norm::kUnitLength, {5, 33}},
       {"unit,huge", Norm::kUnitLength, {5, 33}, {1, 1}, 1, Huge},
       {"unit,tiny", Norm::kUnitLength, {5, 33}, {1, 1}, 1, Tiny},
+      {"layer", Norm::kStandard, {2, 4100}, {1, 4100}, 3},
+      {"layer,offset", Norm::kStandard, {1, 16400}, {1, 16400}, 3, FarFromZero},
+      {"root", Norm::kRootMeanSquare, {1, 16401}, {1, 16401}, 2},
+      {"unit,huge", Norm::kUnitLength, {1, 16400}, {1, 1}, 1, Huge},
+      {"group", Norm::kStandard, {4, 132000}, {2, 3}, 3},
       {"instance", Norm::kStandard, {2, 50001}, {2, 1}, 3, FarFromZero}};
   for (const NormalizeCase& test : cases) {
     Add(table, "normalize", test.dtype, test.shape, test.detail, [test](CaseBuilder& c) {
@@ -225,6 +246,17 @@ void AddSortCases(CaseTable& table) {
   AddSort(table, kFloat, {2, 700}, 0, true, Ties);
   AddSort(table, kFloat, {2, 700}, 100, true, Ties);
   AddSort(table, kDouble, {2, 300}, 0, false, Ties);
+  AddSort(table, kFloat, {3, 300}, 20, true, Ties);
+  AddSort(table, kFloat, {2, 4200}, 64, false);
+  AddSort(table, kFloat, {2, 8300}, 1100, true, Ties);
+  // One warp sees only the worst values, so that no shortlist is short.
+  table.Add("sort/float32/periodic", [](CaseBuilder& c) {
+    const View x = c.Input(kFloat, {1, 1024}, Values::kPositive);
+    for (int64_t i = 0; i < x.size(); ++i) {
+      if (i % 128 < 32) StoreReal(kFloat, 0, c.data(x) + i * sizeof(float));
+    }
+    c.AddStep(SortRows{true}, {x}, {c.NewView(kFloat, {1, 9}), c.NewView(kLong, {1, 9})});
+  });
   AddSort(table, kFloat, {1, 4500}, 4500, true);
   AddSort(table, kDouble, {1, 4100}, 9, true, Ties);
   AddSort(table, kFloat, {1, 131100}, 0, false);

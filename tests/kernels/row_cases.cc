@@ -218,6 +218,8 @@ void AddNearestCases(CaseTable& table) {
     AddNearest(table, metric, DType::kFloat16, {60, 21, 7, 3, 0});
     AddNearest(table, metric, DType::kFloat32, {5, 0, 7, 3, 2});
   }
+  AddNearest(table, Metric::kCosine, DType::kFloat16, {140, 72, 5, 3, 0});
+  AddNearest(table, Metric::kDot, DType::kFloat32, {4300, 4, 2, 9, 4});
   AddNearest(table, Metric::kCosine, DType::kBFloat16, {6, 2060, 2, 6, 0});
   AddNearest(table, Metric::kL2, DType::kFloat32, {2100, 5, 2, 9, 4});
   AddNearest(table, Metric::kDot, DType::kFloat32, {2100, 3, 6, 1500, 4});

@@ -40,14 +40,11 @@ Slide Sliding(int64_t size, int64_t kernel, int64_t stride, int64_t pad = 0, int
 
 void AddPoolCases(CaseTable& table) {
   const std::vector<std::pair<Slide, Slide>> windows = {
-      {Sliding(6, 2, 2), Sliding(38, 2, 2)},
-      {Sliding(7, 3, 2, 1), Sliding(41, 3, 2, 1)},
-      {Sliding(5, 3, 1, 1), Sliding(19, 3, 1, 1)},
-      {Sliding(9, 4, 1, 2, 2), Sliding(5, 5, 2, 3)},
-      {Sliding(3, 2, 1, 3), Sliding(50, 4, 3, 9, 2)},
-      {Sliding(8, 5, 1, 2), Sliding(33, 1, 1)},
-      {Sliding(1, 1, 1), Sliding(4200, 2, 1, 1, 7)},
-      {Sliding(2, 1, 1), Sliding(300, 280, 40, 30)}};
+      {Sliding(6, 2, 2), Sliding(38, 2, 2)},          {Sliding(7, 3, 2, 1), Sliding(41, 3, 2, 1)},
+      {Sliding(5, 3, 1, 1), Sliding(19, 3, 1, 1)},    {Sliding(9, 4, 1, 2, 2), Sliding(5, 5, 2, 3)},
+      {Sliding(3, 2, 1, 3), Sliding(50, 4, 3, 9, 2)}, {Sliding(8, 5, 1, 2), Sliding(33, 1, 1)},
+      {Sliding(1, 1, 1), Sliding(4200, 2, 1, 1, 7)},  {Sliding(2, 1, 1), Sliding(300, 280, 40, 30)},
+      {Sliding(4, 2, 1, 3), Sliding(9, 3, 2, 1, 2)}};
   for (size_t i = 0; i < windows.size(); ++i) {
     const auto add = [&](std::string_view name, DType dtype, Pooling pooling, bool positions) {
       const int64_t planes = windows[i].second.size > 1000 ? 1 : 3;

@@ -37,7 +37,7 @@ TENSORD_DEVICE A MultiplyAdd(A a, A b, A sum) {
 template <typename A>
 TENSORD_DEVICE A Greatest(A best, A x) {
   if constexpr (kIsFloat<A>) {
-    return x > best || std::isnan(x) ? x : best;
+    return (x > best) | std::isnan(x) ? x : best;
   } else {
     return x > best ? x : best;
   }

@@ -23,8 +23,13 @@ struct RowsPart {
   Divisor width;
   int64_t tiles_per_band;  // With kBandFractionBits.
   uint32_t first_block;    // Within a band.
-  uint32_t word_bytes;
+  uint32_t word_bytes : 8;
+  // Long rows of words of 1 or 2 bytes are stored in packs, if this is not 0. Then `width` and
+  // `words` count the aligned packs that rows may touch, and the gaps are whole strides.
+  uint32_t row_words : 24;
 };
+inline constexpr int kWordsInPack = 8;
+inline constexpr int kPacksInFlight = 2;
 inline constexpr int kBandFractionBits = 16;
 
 // A band is the same share of every part. Blocks go band by band, so that narrow parts find in the
@@ -39,7 +44,8 @@ struct CopyRowsParameters {
 };
 // Parameters are copied at every launch, so there are three sizes; the last fills CUDA's 32 KiB.
 inline constexpr int kFewParts = 4, kSomeParts = 48, kManyParts = 400;
-const void* CopyRowsKernel(int capacity);
+// `few` only for kFewParts, none of them in packs.
+const void* CopyRowsKernel(int capacity, bool few);
 
 // Any other strides; the grid's y is the part.
 struct CopyStridedParameters {
@@ -58,12 +64,12 @@ struct CopyStridedParameters {
   Part parts[kMaxParts];
   CopyAxis axes[kMaxAxes];
 };
-const void* CopyStridedKernel();
+const void* CopyStridedKernel(bool few);
 
 // Planes whose rows are contiguous in `in` and whose columns are in `out`. A block moves a square
 // tile through shared memory, so that both its loads and its stores are coalesced.
 struct TransposeParameters {
-  static constexpr int kSide = 32, kMaxAxes = 16;
+  static constexpr int kSmallSide = 32, kLargeSide = 64, kMaxAxes = 16;
 
   const std::byte* in;
   std::byte* out;
@@ -78,7 +84,8 @@ struct TransposeParameters {
   CopyAxis axes[kMaxAxes];
   Guard guard;
 };
-const void* TransposeKernel(size_t word_bytes);
+// The large side is for words of up to 4 bytes.
+const void* TransposeKernel(size_t word_bytes, int side);
 
 }  // namespace tensord::cuda
 

@@ -59,6 +59,12 @@ TENSORD_DEVICE const T* Computed(const T* address) {
   return address;
 }
 
+// Keeps it from holding the multiples of a number in registers between their uses.
+TENSORD_DEVICE int Computed(int number) {
+  asm volatile("" : "+r"(number));
+  return number;
+}
+
 // From sm_90 on, a kernel may be launched to start before the one ahead of it in the stream ends.
 // This waits for that one's writes, and lets the next one start likewise. Otherwise it does
 // nothing.

@@ -3,14 +3,13 @@
 namespace tensord::cuda {
 namespace {
 
-template <typename W>
+template <typename W, int kInFlight>
 __global__ void __launch_bounds__(kBlock, 4)
     Gather(const __grid_constant__ GatherRowsParameters p) {
-  constexpr int kInFlight = Tile<W>::kInFlight;
-  constexpr int64_t kTile = Tile<W>::kWords;
+  constexpr int64_t kTile = int64_t{kBlock} * kInFlight;
   if (Skipped(p.guard)) return;
   for (int64_t first = blockIdx.x * kTile; first < p.words; first += gridDim.x * kTile) {
-    const Tile<W> tile(first, p.words, p.width);
+    const Tile<W, kInFlight> tile(first, p.words, p.width);
     int64_t ids[kInFlight];
     LoadIndices(p.lookup.ids, tile.first_row(), [&](int n) { return tile.RowsAhead(n); }, ids);
     W words[kInFlight] = {};
@@ -38,14 +37,13 @@ __global__ void __launch_bounds__(kBlock, 4)
 }
 
 // Segments start anywhere, so elements are loaded singly; the cache joins the loads.
-template <typename Element, int kLanes>
+template <typename Element, int kLanes, int kInFlight>
 __global__ void __launch_bounds__(kBlock, 2) Pad(const __grid_constant__ PadSegmentsParameters p) {
   using W = Pack<Element, kLanes>;
-  constexpr int kInFlight = Tile<W>::kInFlight;
-  constexpr int64_t kTile = Tile<W>::kWords;
+  constexpr int64_t kTile = int64_t{kBlock} * kInFlight;
   if (Skipped(p.guard)) return;
   for (int64_t first = blockIdx.x * kTile; first < p.words; first += gridDim.x * kTile) {
-    const Tile<W> tile(first, p.words, p.width);
+    const Tile<W, kInFlight> tile(first, p.words, p.width);
     int64_t ends[2 * kInFlight];
     LoadIndices(
         p.offsets, tile.first_row(), [&](int n) { return tile.RowsAhead(n / 2) + n % 2; }, ends);
@@ -79,16 +77,22 @@ __global__ void __launch_bounds__(kBlock)
 
 }  // namespace
 
-const void* GatherRowsKernel(size_t word_bytes) {
-  return VisitWord(word_bytes, []<typename W>(W) { return Entry<Gather<W>>(); });
+const void* GatherRowsKernel(size_t word_bytes, bool few) {
+  return VisitWord(word_bytes, [&]<typename W>(W) {
+    return few ? Entry<Gather<W, 1>>() : Entry<Gather<W, Tile<W>::kInFlight>>();
+  });
 }
 
-const void* PadSegmentsKernel(size_t element_bytes, size_t word_bytes) {
+const void* PadSegmentsKernel(size_t element_bytes, size_t word_bytes, bool few) {
   return VisitWord(element_bytes, [&]<typename Element>(Element) {
-    return VisitWord(word_bytes, []<typename W>(W) -> const void* {
+    return VisitWord(word_bytes, [&]<typename W>(W) -> const void* {
       if constexpr (sizeof(Element) <= sizeof(W) && sizeof(Element) <= 8) {
         constexpr size_t kElementBytes = sizeof(Element);
-        return Entry<Pad<Element, sizeof(W) / kElementBytes>>();
+        constexpr int kLanes = sizeof(W) / kElementBytes;
+        if constexpr (sizeof(W) == kWidestWord) {
+          if (few) return Entry<Pad<Element, kLanes, 1>>();
+        }
+        return Entry<Pad<Element, kLanes, Tile<W>::kInFlight>>();
       } else {
         return nullptr;
       }

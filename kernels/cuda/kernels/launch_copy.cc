@@ -60,7 +60,7 @@ Layout Simplify(const View& view, uint32_t flipped, const std::byte* in, std::by
 
 // Returns false unless the two sides are contiguous along different axes that fill a tile fairly.
 bool LaunchTranspose(const Layout& layout, const Launcher& launcher) {
-  constexpr int64_t kSide = TransposeParameters::kSide;
+  constexpr int64_t kSide = TransposeParameters::kSmallSide;
   const int64_t word = layout.run;
   if (layout.axes.size() < 2 || word != layout.word_bytes()) return false;
   const Layout::Axis& rows = layout.axes[0];
@@ -69,14 +69,19 @@ bool LaunchTranspose(const Layout& layout, const Launcher& launcher) {
       std::min(rows.size, columns->size) < kSide / 2) {
     return false;
   }
+  // Large tiles keep more loads in flight, if there are enough of them and they are fairly full.
+  constexpr int kLarge = TransposeParameters::kLargeSide;
+  const bool large = word <= 4 && layout.bytes / word >= 8 * kManyThreads &&
+                     4 * std::min(rows.size, columns->size) >= 3 * kLarge;
+  const int side = large ? kLarge : kSide;
   TransposeParameters p = {.in = layout.in,
                            .out = layout.out,
                            .rows = rows.size,
                            .columns = columns->size,
                            .row_stride = rows.in / word,
                            .column_stride = columns->out / word,
-                           .across = MakeDivisor(CeilDiv(columns->size, kSide)),
-                           .down = MakeDivisor(CeilDiv(rows.size, kSide)),
+                           .across = MakeDivisor(CeilDiv(columns->size, side)),
+                           .down = MakeDivisor(CeilDiv(rows.size, side)),
                            .guard = launcher.guard()};
   p.tiles = p.across.value * p.down.value;
   for (const Layout::Axis& axis : layout.axes) {
@@ -84,7 +89,7 @@ bool LaunchTranspose(const Layout& layout, const Launcher& launcher) {
     p.axes[p.rank++] = axis.ForKernel();
     p.tiles *= axis.size;
   }
-  launcher.Launch("transpose", TransposeKernel(word), {p.tiles}, p);
+  launcher.Launch("transpose", TransposeKernel(word, side), {p.tiles}, p);
   return true;
 }
 
@@ -98,13 +103,21 @@ class RowsBatch {
     const int64_t word = layout.word_bytes();
     const Layout::Axis rows =
         layout.axes.empty() ? Layout::Axis{1, layout.run, layout.run} : layout.axes[0];
-    parts_.push_back({.in = layout.in,
-                      .out = layout.out,
-                      .words = layout.bytes / word,
-                      .gap = (rows.in - layout.run) / word,
-                      .out_gap = (rows.out - layout.run) / word,
-                      .width = MakeDivisor(layout.run / word),
-                      .word_bytes = static_cast<uint32_t>(word)});
+    RowsPart part = {.in = layout.in, .out = layout.out, .word_bytes = static_cast<uint32_t>(word)};
+    const int64_t width = layout.run / word;
+    words_ += layout.bytes / word;
+    if (word <= 2 && words_ > kFewWords && width >= 4 * kWordsInPack && width < 1 << 24) {
+      part.row_words = width;
+      part.width = MakeDivisor(CeilDiv(width + kWordsInPack - 1, kWordsInPack));
+      part.gap = rows.in / word;
+      part.out_gap = rows.out / word;
+    } else {
+      part.width = MakeDivisor(width);
+      part.gap = rows.in / word - width;
+      part.out_gap = rows.out / word - width;
+    }
+    part.words = rows.size * part.width.value;
+    parts_.push_back(part);
   }
 
   void Flush() {
@@ -116,11 +129,16 @@ class RowsBatch {
       LaunchAs<kFewParts>();
     }
     parts_.clear();
+    words_ = 0;
   }
 
  private:
-  static int64_t Tiles(const RowsPart& part) {
-    return CeilDiv(part.words, TileWords(part.word_bytes));
+  bool few() const { return words_ <= kFewWords && parts_.size() <= kFewParts; }
+
+  int64_t Tiles(const RowsPart& part) const {
+    if (few()) return CeilDiv(part.words, kBlock);
+    return CeilDiv(part.words,
+                   part.row_words != 0 ? kBlock * kPacksInFlight : TileWords(part.word_bytes));
   }
 
   int64_t Bands() const {
@@ -147,11 +165,12 @@ class RowsBatch {
     }
     p.blocks = bands * blocks_per_band;
     p.blocks_per_band = MakeDivisor(blocks_per_band);
-    launcher_.Launch("copy_rows", CopyRowsKernel(kCapacity), {p.blocks}, p);
+    launcher_.Launch("copy_rows", CopyRowsKernel(kCapacity, few()), {p.blocks}, p);
   }
 
   const Launcher& launcher_;
   absl::InlinedVector<RowsPart, kFewParts> parts_;
+  int64_t words_ = 0;
 };
 
 // Likewise for parts with more axes.
@@ -174,6 +193,7 @@ class StridedBatch {
     CopyStridedParameters p = {.guard = launcher_.guard()};
     Grid grid = {.y = 0};
     uint16_t axes = 0;
+    int64_t longest = 0;
     for (const Layout& layout : layouts_) {
       const int64_t word = layout.word_bytes();
       const int64_t words = layout.bytes / word;
@@ -181,9 +201,11 @@ class StridedBatch {
       if (layout.run > word) p.axes[axes++] = {MakeDivisor(layout.run / word), word, word};
       for (const Layout::Axis& axis : layout.axes) p.axes[axes++] = axis.ForKernel();
       p.parts[grid.y++] = {layout.in, layout.out, words, first, axes, static_cast<uint32_t>(word)};
-      grid.x = std::max(grid.x, CeilDiv(words, TileWords(kWidestWord)));
+      longest = std::max(longest, words);
     }
-    launcher_.Launch("copy_strided", CopyStridedKernel(), grid, p);
+    const bool few = longest * grid.y <= kFewWords;
+    grid.x = CeilDiv(longest, few ? kBlock : TileWords(kWidestWord));
+    launcher_.Launch("copy_strided", CopyStridedKernel(few), grid, p);
     layouts_.clear();
     axes_ = 0;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace tensord::cuda {
 namespace {
@@ -29,6 +30,15 @@ Pieces PlanPieces(int64_t ids, bool has_offsets, const View& out) {
   constexpr int64_t kFewIds = 512;
   // Enough pieces to fill a GPU, each short enough to add up accurately.
   constexpr int64_t kWantedPieces = 2048, kShortest = 128, kLongest = 1024;
+  // With a few long bags, the time is that of two walks: through a piece, and through its bag's
+  // pieces, which 64 times as many loads at once make quicker.
+  constexpr int64_t kFewBags = 128, kLongBag = 96;
+  if (const int64_t mean = ids / out.shape[0]; out.shape[0] <= kFewBags && mean >= kLongBag) {
+    const auto balanced = static_cast<int64_t>(std::sqrt(mean / 64));
+    const int64_t length =
+        std::clamp<int64_t>(std::max(balanced, ids / (8 * kWantedPieces)), 16, kLongest);
+    return {.count = CeilDiv(ids, length), .length = length};
+  }
   if (ids <= kFewIds) return {.count = 0, .length = kFewIds};
   const int64_t length = std::clamp(ids / kWantedPieces, kShortest, kLongest);
   const int64_t longest_bag = has_offsets ? ids : ids / out.shape[0];
@@ -101,7 +111,9 @@ void LaunchGatherRows(const GatherRows& op, const Launcher& launcher) {
   const int64_t word = WordBytes(Address(p.lookup.table) | Address(p.out) | RowBytes(out));
   p.width = MakeDivisor(RowBytes(out) / word);
   p.words = out.shape[0] * p.width.value;
-  launcher.Launch("gather_rows", GatherRowsKernel(word), {CeilDiv(p.words, TileWords(word))}, p);
+  const bool few = p.words <= kFewWords;
+  launcher.Launch("gather_rows", GatherRowsKernel(word, few),
+                  {CeilDiv(p.words, few ? kBlock : TileWords(word))}, p);
 }
 
 void LaunchPadSegments(const PadSegments& /*op*/, const Launcher& launcher) {
@@ -115,8 +127,9 @@ void LaunchPadSegments(const PadSegments& /*op*/, const Launcher& launcher) {
   const int64_t word = WordBytes(Address(p.out) | RowBytes(out));
   p.width = MakeDivisor(RowBytes(out) / word);
   p.words = out.shape[0] * p.width.value;
-  launcher.Launch("pad_segments", PadSegmentsKernel(SizeOf(out.dtype), word),
-                  {CeilDiv(p.words, TileWords(word))}, p);
+  const bool few = p.words <= kFewWords && word == kWidestWord;
+  launcher.Launch("pad_segments", PadSegmentsKernel(SizeOf(out.dtype), word, few),
+                  {CeilDiv(p.words, few ? kBlock : TileWords(word))}, p);
 }
 
 size_t GatherReduceScratch(const GatherReduce& op, const Step& step) {

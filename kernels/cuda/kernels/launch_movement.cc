@@ -1,5 +1,6 @@
 #include "kernels/cuda/kernels/kernel_set.h"
 #include "kernels/cuda/kernels/launch_copy.h"
+#include "kernels/cuda/kernels/launch_sort.h"
 #include "kernels/cuda/kernels/movement_parameters.h"
 #include "kernels/graph/primitives/movement.h"
 
@@ -33,76 +34,97 @@ void LaunchGather(const Gather& /*op*/, const Launcher& launcher) {
   }
   p.inner = MakeDivisor(shape[2] * element / word);
   p.words = shape[0] * shape[1] * p.inner.value;
-  launcher.Launch("pick", PickKernel(word), {CeilDiv(p.words, kBlock * kPicksInFlight)}, p);
+  const bool few = p.words <= kFewWords;
+  launcher.Launch("pick", PickKernel(word, few),
+                  {CeilDiv(p.words, few ? kBlock : kBlock * kPicksInFlight)}, p);
 }
 
-// Not if the walk along the axis is short, or there are enough columns to fill a GPU with walks.
-bool SortsIndices(const Step& step) {
-  constexpr int64_t kShortWalk = 16, kManyColumns = int64_t{1} << 16;
+// Sorting takes several launches, so it is left for what no walk or search does quickly.
+Placing PlacingFor(const Step& step) {
   const Shape& updates = step.inputs[Scatter::kUpdates].shape;
-  return updates[1] > kShortWalk && updates[0] * updates[2] < kManyColumns;
+  const int64_t slabs = updates[0], count = updates[1], inner = updates[2];
+  if (count > 1 && count <= 4096 && step.inputs[Scatter::kIndices].shape[2] == 1) {
+    const int64_t warps = slabs * count * CeilDiv(inner, 4 * kWarp);
+    const bool fills_warps = inner >= kWarp / 2;
+    const bool short_search = count <= 256 || warps <= (int64_t{1} << 25) / count;
+    if (short_search && (fills_warps || warps <= 8192)) return Placing::kRows;
+  }
+  if (count <= 4) return Placing::kColumns;
+  if (inner < kWarp)
+    return count * inner <= 512 || slabs >= 1024 ? Placing::kSlabs : Placing::kSorted;
+  return count <= 16 || slabs * inner >= kManyThreads / 2 ? Placing::kColumns : Placing::kSorted;
 }
+
+RowSort SortOfPlaces(const Step& step) {
+  const Shape& indices = step.inputs[Scatter::kIndices].shape;
+  const bool wide = std::max(step.outputs[0].shape[1], indices[1]) * indices[2] > INT32_MAX;
+  return {wide ? DType::kInt64 : DType::kInt32, indices[0], indices[1] * indices[2],
+          indices[1] * indices[2]};
+}
+
+// The places before and after the sort, and their sources.
+size_t PlaceListBytes(const RowSort& sort) { return ArrayBytes(sort.rows * sort.length, 8); }
 
 size_t ScatterScratch(const Scatter& /*op*/, const Step& step) {
-  if (!SortsIndices(step)) return 0;
-  return SaturatingMul(step.inputs[Scatter::kIndices].size(), 2 * sizeof(Destination));
+  if (PlacingFor(step) != Placing::kSorted) return 0;
+  const RowSort sort = SortOfPlaces(step);
+  return SaturatingAdd(SaturatingMul(PlaceListBytes(sort), 3), sort.scratch_bytes());
 }
 
-// Returns where in the scratch memory the sorted destinations will be.
-const Destination* LaunchSort(const PlaceParameters& place, const Launcher& launcher) {
-  const Shape& shape = launcher.step.inputs[Scatter::kIndices].shape;
-  auto* sorted = reinterpret_cast<Destination*>(launcher.context.scratch);
-  Destination* spare = sorted + place.indices.count;
-  SortParameters p = {.indices = place.indices,
-                      .size = place.size,
-                      .lanes = MakeDivisor(shape[2]),
-                      .per_slab = place.per_slab,
-                      .runs_per_slab = MakeDivisor(CeilDiv(place.per_slab.value, kBlock)),
-                      .out = sorted,
-                      .guard = place.guard};
-  p.runs = shape[0] * p.runs_per_slab.value;
-  launcher.Launch("sort_runs", SortRunsKernel(), {p.runs}, p);
-  for (p.run = kBlock; p.run < p.per_slab.value; p.run *= 2) {
-    p.in = sorted;
-    p.out = spare;
-    launcher.Launch("merge_runs", MergeRunsKernel(), {CeilDiv(p.indices.count, kBlock)}, p);
-    std::swap(sorted, spare);
-  }
-  return sorted;
+void SortPlaces(PlaceParameters& p, const Launcher& launcher) {
+  const RowSort sort = SortOfPlaces(launcher.step);
+  const size_t bytes = PlaceListBytes(sort);
+  std::byte* scratch = launcher.context.scratch;
+  p.places = scratch;
+  p.wide_places = sort.dtype == DType::kInt64;
+  launcher.Launch("list_places", ListPlacesKernel(), {CeilDiv(p.indices.count, kBlock)}, p);
+  auto* sources = reinterpret_cast<int64_t*>(scratch + 2 * bytes);
+  p.places = scratch + bytes;
+  p.sources = sources;
+  sort.Launch(launcher, scratch, p.places, sources, scratch + 3 * bytes);
+}
+
+void LaunchClone(const std::byte* in, std::byte* out, size_t bytes, const Launcher& launcher) {
+  const int64_t word = WordBytes(Address(in) | Address(out) | bytes);
+  const CloneParameters p = {in, out, static_cast<int64_t>(bytes) / word, launcher.guard()};
+  launcher.Launch("clone", CloneKernel(word), {CeilDiv(p.words, TileWords(word))}, p);
 }
 
 void LaunchScatter(const Scatter& op, const Launcher& launcher) {
   const View& y = launcher.step.outputs[0];
-  const View& updates = launcher.step.inputs[Scatter::kUpdates];
   const Shape& indices = launcher.step.inputs[Scatter::kIndices].shape;
-
-  CloneParameters clone = {.in = launcher.context.inputs[Scatter::kData],
-                           .out = launcher.context.outputs[0],
-                           .guard = launcher.guard()};
-  const int64_t word = WordBytes(Address(clone.in) | Address(clone.out) | y.bytes());
-  clone.words = static_cast<int64_t>(y.bytes()) / word;
-  // Only as many blocks as run at once, since in place each has nothing to do.
-  const int64_t resident = int64_t{8} * launcher.context.multiprocessors;
-  launcher.Launch("clone", CloneKernel(word),
-                  {std::min(resident, CeilDiv(clone.words, TileWords(word)))}, clone);
-
-  PlaceParameters p = {.y = clone.out,
+  PlaceParameters p = {.y = launcher.context.outputs[0],
                        .updates = launcher.context.inputs[Scatter::kUpdates],
                        .indices = IndexOperand(launcher, Scatter::kIndices),
                        .shared = indices[0] == 1,
                        .combine = op.combine,
-                       .threads = y.shape[0] * y.shape[2],
+                       .way = PlacingFor(launcher.step),
                        .size = y.shape[1],
-                       .count = updates.shape[1],
-                       .inner = MakeDivisor(y.shape[2]),
-                       .width = MakeDivisor(y.shape[2] / indices[2]),
+                       .count = indices[1],
                        .per_slab = MakeDivisor(indices[1] * indices[2]),
                        .guard = launcher.guard()};
-  if (SortsIndices(launcher.step)) {
-    p.sorted = LaunchSort(p, launcher);
-    p.threads = updates.size();
+  if (const std::byte* x = launcher.context.inputs[Scatter::kData]; x != p.y) {
+    LaunchClone(x, p.y, y.bytes(), launcher);
   }
-  launcher.Launch("place", PlaceKernel(y.dtype), {CeilDiv(p.threads, kBlock)}, p);
+  const auto row_bytes = static_cast<int64_t>(y.shape[2] * SizeOf(y.dtype));
+  const bool packs = indices[2] == 1 &&
+                     (op.combine == Combine::kSet || y.dtype == DType::kFloat32) &&
+                     WordBytes(Address(p.y) | Address(p.updates) | row_bytes) == kWidestWord;
+  const int64_t inner = packs ? row_bytes / kWidestWord : y.shape[2];
+  p.inner = MakeDivisor(inner);
+  p.width = MakeDivisor(inner / indices[2]);
+  p.warps_per_row = MakeDivisor(CeilDiv(inner, kWarp));
+  switch (p.way) {
+    case Placing::kColumns: p.threads = y.shape[0] * inner; break;
+    case Placing::kSlabs: p.threads = y.shape[0] * kWarp; break;
+    case Placing::kRows: p.threads = y.shape[0] * p.count * p.warps_per_row.value * kWarp; break;
+    case Placing::kSorted:
+      p.threads = y.shape[0] * p.count * inner;
+      SortPlaces(p, launcher);
+      break;
+  }
+  launcher.Launch("place", packs ? PlacePacksKernel() : PlaceKernel(y.dtype),
+                  {CeilDiv(p.threads, kBlock)}, p);
 }
 
 // Few enough for each block to add up the counts of the others.

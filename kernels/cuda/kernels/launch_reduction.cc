@@ -4,72 +4,116 @@
 #include <bit>
 
 #include "kernels/cuda/kernels/kernel_set.h"
+#include "kernels/cuda/kernels/launch_sort.h"
 #include "kernels/cuda/kernels/line_parameters.h"
 
 namespace tensord::cuda {
 namespace {
 
-// Few enough for the sums of floats to stay accurate, and for one line to fill the GPU.
-constexpr int64_t kMostByThread = 64;
+constexpr int kWarpShift = 5, kBlockShift = 8;
+static_assert(1 << kWarpShift == kWarp && 1 << kBlockShift == kBlock);
 
 struct Lines {
-  explicit Lines(const View& x)
-      : outer(x.shape[0]), length(x.shape[1]), inner(x.rank() > 2 ? x.shape[2] : 1) {}
+  static Lines Of(const View& x) { return {x.shape[0], x.shape[1], x.rank() > 2 ? x.shape[2] : 1}; }
 
-  // With `cut`, lines may have several chunks.
-  LineLayout Layout(bool cut) const {
-    constexpr int kWarpShift = 5;
-    constexpr int kBlockShift = std::bit_width(unsigned{kBlock - 1});
-    constexpr int64_t kLongestForWarp = 1024;
-    const auto shift_for = [](int64_t n) {
-      return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1)));
-    };
-    const int column_shift = std::min(kWarpShift, shift_for(inner));
-    // A warp joins its lanes without a barrier.
-    const int most = inner == 1 && length <= kLongestForWarp ? kWarpShift : kBlockShift;
-    const int team_shift =
-        std::min(most, column_shift + shift_for(CeilDiv(length, 2 * kLineLoads)));
-    const int64_t chunk =
-        cut ? std::min(length, kMostByThread << (team_shift - column_shift)) : length;
-    const int64_t tiles = CeilDiv(inner, int64_t{1} << column_shift);
+  int64_t size() const { return outer * length * inner; }
+  int64_t Tiles(int column_shift) const { return CeilDiv(inner, int64_t{1} << column_shift); }
+
+  LineLayout Layout(int column_shift, int team_shift, int64_t chunk) const {
     const int64_t chunks = CeilDiv(length, chunk);
     return {.length = length,
             .inner = inner,
-            .teams = outer * chunks * tiles,
-            .tiles = MakeDivisor(tiles),
+            .teams = outer * chunks * Tiles(column_shift),
+            .tiles = MakeDivisor(Tiles(column_shift)),
             .chunks = MakeDivisor(chunks),
-            .chunk = static_cast<int>(chunk),
+            .chunk = static_cast<int>(std::min(chunk, length)),
             .column_shift = column_shift,
             .team_shift = team_shift};
   }
 
-  // The lines of the results of the chunks.
-  Lines Partials() const {
-    Lines partials = *this;
-    partials.length = Layout(true).chunks.value;
-    return partials;
+  // A warp's width of columns, or less if that would leave many threads or multiprocessors idle.
+  int ColumnShift() const {
+    constexpr int kNarrowest = 3;
+    int shift = std::min(kWarpShift, ShiftFor(inner));
+    const bool few = size() <= 32 * kManyThreads && length > 64;
+    while (shift > kNarrowest &&
+           (7 * (Tiles(shift) << shift) > 8 * inner || (few && outer * Tiles(shift) < 128))) {
+      --shift;
+    }
+    return shift;
   }
-  int64_t size() const { return outer * length * inner; }
+
+  // For kernels that loop along a chunk. A line stays whole if that is `whole` items for a thread.
+  LineLayout Looping(int64_t whole) const {
+    // Few enough for the sums of floats to stay accurate, and for one line to fill the GPU.
+    constexpr int64_t kMostByThread = 64;
+    const int column_shift = ColumnShift();
+    const bool small = size() <= 2 * kManyThreads;
+    // A warp joins its lanes without a barrier.
+    const int most = inner == 1 && length <= 1024 && !small ? kWarpShift : kBlockShift;
+    const int team_shift =
+        std::min(most, column_shift + ShiftFor(CeilDiv(length, (small ? 1 : 2) * kLineLoads)));
+    const int lane_shift = team_shift - column_shift;
+    const int64_t by_thread = std::clamp<int64_t>(
+        int64_t{1} << ShiftFor(CeilDiv(size(), kManyThreads)), kLineLoads, kMostByThread);
+    return Layout(column_shift, team_shift,
+                  length <= whole << lane_shift ? length : by_thread << lane_shift);
+  }
+  LineLayout Uncut() const { return Looping(kLongestRow); }
 
   int64_t outer;
   int64_t length;
   int64_t inner;
 };
 
-Grid GridFor(const LineLayout& layout) {
-  return {CeilDiv(layout.teams, kBlock >> layout.team_shift)};
+Grid GridFor(const LineLayout& layout, int block = kBlock) {
+  return {.x = CeilDiv(layout.teams, block >> layout.team_shift), .block = block};
 }
 
-// Every partial result gets 8 bytes, whatever its type.
-constexpr size_t kPartialBytes = 8;
+// One launch of a reduction.
+struct Round {
+  // `packs` if the elements are float32, aligned for packs, and the kernel can take those.
+  Round(const Lines& lines, bool packs) {
+    // A second launch costs about as much as this many items more for each thread.
+    constexpr int64_t kWhole = 16;
+    Lines items = lines;
+    if (packs && lines.inner % 4 == 0) {
+      packing = Packing::kAcross;
+      items.inner /= 4;
+    } else if (packs && lines.inner == 1 && lines.length % 4 == 0) {
+      packing = Packing::kAlong;
+      items.length /= 4;
+    }
+    layout = items.Looping(kWhole);
+    partials = {lines.outer, layout.chunks.value, lines.inner};
+  }
 
+  bool last() const { return partials.length == 1; }
+  // Every partial result gets 8 bytes, whatever its type.
+  size_t bytes() const { return ArrayBytes(partials.size(), 8); }
+
+  Packing packing = Packing::kNone;
+  LineLayout layout;
+  Lines partials;
+};
+
+// Only the first round packs, and whether it can is not known before its launch.
 template <typename P, int kArrays = 1>
 size_t PartialsScratch(const P& /*op*/, const Step& step) {
-  size_t count = 0;
-  for (Lines lines = Lines(step.inputs[0]).Partials(); lines.length > 1; lines = lines.Partials()) {
-    count += lines.size();
+  size_t most = 0;
+  for (const bool packs : {false, true}) {
+    size_t bytes = 0;
+    for (Round round(Lines::Of(step.inputs[0]), packs); !round.last();
+         round = {round.partials, false}) {
+      bytes += round.bytes();
+    }
+    most = std::max(most, bytes);
   }
-  return kArrays * count * kPartialBytes;
+  return kArrays * most;
+}
+
+bool HasPacks(DType dtype, uint64_t addresses) {
+  return dtype == DType::kFloat32 && addresses % kWidestWord == 0;
 }
 
 void LaunchReduce(const ReduceAxis& op, const Launcher& launcher) {
@@ -79,16 +123,17 @@ void LaunchReduce(const ReduceAxis& op, const Launcher& launcher) {
                            .summand = op.summand,
                            .guard = launcher.guard()};
   std::byte* scratch = launcher.context.scratch;
-  for (Lines lines(x);; lines = lines.Partials()) {
-    p.layout = lines.Layout(true);
-    const bool last = p.layout.chunks.value == 1;
-    p.y = last ? launcher.context.outputs[0] : scratch;
-    p.divisor = last && op.op == FoldOp::kMean ? x.shape[1] : 0;
-    launcher.Launch("fold_lines", FoldLinesKernel(x.dtype), GridFor(p.layout), p);
-    if (last) return;
+  const bool packs = HasPacks(x.dtype, Address(p.x)) && p.op != JoinOp::kProduct;
+  for (Round round(Lines::Of(x), packs);; round = {round.partials, false}) {
+    p.layout = round.layout;
+    p.y = round.last() ? launcher.context.outputs[0] : scratch;
+    p.divisor = round.last() && op.op == FoldOp::kMean ? x.shape[1] : 0;
+    launcher.Launch("fold_lines", FoldLinesKernel(x.dtype, p.op, round.packing), GridFor(p.layout),
+                    p);
+    if (round.last()) return;
     p.x = p.y;
     p.summand = Summand::kPlain;
-    scratch += lines.Partials().size() * kPartialBytes;
+    scratch += round.bytes();
   }
 }
 
@@ -96,33 +141,62 @@ void LaunchArgReduce(const ArgReduceAxis& op, const Launcher& launcher) {
   const View& x = launcher.step.inputs[0];
   ArgLinesParameters p = {.x = launcher.context.inputs[0], .op = op, .guard = launcher.guard()};
   std::byte* scratch = launcher.context.scratch;
-  for (Lines lines(x);; lines = lines.Partials()) {
-    p.layout = lines.Layout(true);
-    const bool last = p.layout.chunks.value == 1;
-    const size_t bytes = lines.Partials().size() * kPartialBytes;
-    p.y = last ? nullptr : scratch + bytes;
-    p.y_positions = reinterpret_cast<int64_t*>(last ? launcher.context.outputs[0] : scratch);
-    launcher.Launch("arg_lines", ArgLinesKernel(x.dtype), GridFor(p.layout), p);
-    if (last) return;
+  for (Round round(Lines::Of(x), HasPacks(x.dtype, Address(p.x)));;
+       round = {round.partials, false}) {
+    p.layout = round.layout;
+    p.y = round.last() ? nullptr : scratch + round.bytes();
+    p.y_positions =
+        reinterpret_cast<int64_t*>(round.last() ? launcher.context.outputs[0] : scratch);
+    launcher.Launch("arg_lines", ArgLinesKernel(x.dtype, round.packing), GridFor(p.layout), p);
+    if (round.last()) return;
     p.x = p.y;
     p.x_positions = p.y_positions;
-    scratch += 2 * bytes;
+    scratch += 2 * round.bytes();
   }
+}
+
+// Cutting lines costs a second reading, so that is only for those too few to fill a GPU.
+LineLayout ScanLayout(const Lines& lines) {
+  constexpr int64_t kLongest = int64_t{1} << 30, kWhole = 64;
+  if (lines.inner >= kWarp && lines.outer * lines.inner >= kManyThreads / 2) {
+    return lines.Layout(lines.ColumnShift(), lines.ColumnShift(), kLongest);
+  }
+  const LineLayout cut = lines.Looping(kWhole);
+  if ((cut.teams / cut.chunks.value) << cut.team_shift < kManyThreads / 2) return cut;
+  return lines.Layout(cut.column_shift, cut.team_shift, kLongest);
+}
+
+Lines ChunkTotals(const Lines& lines) {
+  return {lines.outer, ScanLayout(lines).chunks.value, lines.inner};
+}
+
+size_t ScanScratch(const ScanAxis& /*op*/, const Step& step) {
+  size_t bytes = 0;
+  for (Lines totals = ChunkTotals(Lines::Of(step.inputs[0])); totals.length > 1;
+       totals = ChunkTotals(totals)) {
+    bytes += ArrayBytes(totals.size(), 8);
+  }
+  return bytes;
 }
 
 // Long lines: the totals of the chunks, an exclusive scan of those, and then the chunks themselves.
 void ScanLines(const Launcher& launcher, const ScanAxis& op, const Lines& lines, DType dtype,
                const std::byte* x, std::byte* y, std::byte* scratch) {
-  ScanLinesParameters p = {
-      .layout = lines.Layout(true), .x = x, .op = op, .guard = launcher.guard()};
+  ScanLinesParameters p = {.layout = ScanLayout(lines),
+                           .x = x,
+                           .op = op,
+                           .packed = HasPacks(dtype, Address(x) | Address(y)) && !op.reverse &&
+                                     lines.inner == 1 && lines.length % 4 == 0,
+                           .guard = launcher.guard()};
   const void* kernel = ScanLinesKernel(dtype, op.op);
   if (p.layout.chunks.value > 1) {
     p.carries = scratch;
     launcher.Launch("scan_totals", kernel, GridFor(p.layout), p);
-    const Lines totals = lines.Partials();
+    const Lines totals = ChunkTotals(lines);
     ScanLines(launcher, {.op = op.op, .exclusive = true}, totals,
               dtype == DType::kInt64 ? dtype : DType::kFloat64, scratch, scratch,
-              scratch + totals.size() * kPartialBytes);
+              scratch + ArrayBytes(totals.size(), 8));
+    p.layout.backwards = true;
   }
   p.y = y;
   launcher.Launch("scan_lines", kernel, GridFor(p.layout), p);
@@ -130,18 +204,74 @@ void ScanLines(const Launcher& launcher, const ScanAxis& op, const Lines& lines,
 
 void LaunchScan(const ScanAxis& op, const Launcher& launcher) {
   const View& x = launcher.step.inputs[0];
-  ScanLines(launcher, op, Lines(x), x.dtype, launcher.context.inputs[0],
+  ScanLines(launcher, op, Lines::Of(x), x.dtype, launcher.context.inputs[0],
             launcher.context.outputs[0], launcher.context.scratch);
+}
+
+// How the teams hold lines of float32. With little work each thread takes one pack, to end sooner.
+struct HeldPlan {
+  explicit HeldPlan(const Lines& lines) {
+    constexpr int kMostShift = 14;  // Of the elements that a team can hold.
+    static_assert(kLongestColumn <= 1 << kMostShift && kLongestRow <= 4 * kBlock * kBlock);
+    const bool small = lines.size() <= 4 * kManyThreads;
+    const int length_shift = ShiftFor(lines.length);
+    if (length_shift > kMostShift) {
+      packs = small ? 1 : 4;
+      layout = lines.Layout(0, kBlockShift, int64_t{4} * packs * kBlock);
+      return;
+    }
+    const int column_shift = std::min(lines.ColumnShift(), kMostShift - length_shift);
+    const int shift = column_shift + length_shift;
+    const bool is_short = lines.length <= (lines.inner == 1 ? 32 : 8);
+    packs = shift <= 12 && (small || is_short) ? 1 : 4;
+    if (1 << shift == 4 * kMostHeldPacks * kBlock) packs = kMostHeldPacks;
+    layout = lines.Layout(column_shift, std::max(column_shift, shift - ShiftFor(4 * packs)),
+                          lines.length);
+  }
+
+  bool cut() const { return layout.chunks.value > 1; }
+
+  // `addresses` has those of the operands that are read or written by the pack, ORed.
+  template <typename Parameters>
+  void Launch(const Launcher& launcher, const char* name, const void* kernel, uint64_t addresses,
+              Parameters p) const {
+    p.layout = layout;
+    p.holding = {
+        .pass = cut() ? HeldPass::kSummarize : HeldPass::kWhole,
+        .packed = layout.inner == 1 && layout.length % 4 == 0 && addresses % kWidestWord == 0,
+        .summaries = reinterpret_cast<ChunkSummary*>(launcher.context.scratch)};
+    const Grid grid =
+        GridFor(layout, layout.team_shift > kWarpShift ? 1 << layout.team_shift : 4 * kWarp);
+    launcher.Launch(name, kernel, grid, p);
+    if (!cut()) return;
+    p.holding.pass = HeldPass::kFinish;
+    p.layout.backwards = true;
+    launcher.Launch(name, kernel, grid, p);
+  }
+
+  int packs;
+  LineLayout layout;
+};
+
+template <typename P>
+size_t HeldScratch(const P& /*op*/, const Step& step) {
+  const HeldPlan plan(Lines::Of(step.inputs[0]));
+  return plan.cut() ? plan.layout.teams * sizeof(ChunkSummary) : 0;
 }
 
 void LaunchSoftmax(const SoftmaxAxis& op, const Launcher& launcher) {
   const View& x = launcher.step.inputs[0];
-  const SoftmaxParameters p = {.layout = Lines(x).Layout(false),
-                               .x = launcher.context.inputs[0],
-                               .y = launcher.context.outputs[0],
-                               .log = op.log,
-                               .guard = launcher.guard()};
-  launcher.Launch("softmax", SoftmaxKernel(x.dtype), GridFor(p.layout), p);
+  SoftmaxParameters p = {.x = launcher.context.inputs[0],
+                         .y = launcher.context.outputs[0],
+                         .log = op.log,
+                         .guard = launcher.guard()};
+  if (x.dtype == DType::kFloat32) {
+    const HeldPlan plan(Lines::Of(x));
+    return plan.Launch(launcher, "softmax", HeldSoftmaxKernel(plan.packs),
+                       Address(p.x) | Address(p.y), p);
+  }
+  p.layout = Lines::Of(x).Uncut();
+  launcher.Launch("softmax", DoubleSoftmaxKernel(), GridFor(p.layout), p);
 }
 
 template <typename Pointer>
@@ -154,8 +284,7 @@ void LaunchNormalize(const NormalizeRows& op, const Launcher& launcher) {
   const StepContext& context = launcher.context;
   const bool scaled = inputs.size() > NormalizeRows::kScale;
   const int64_t channels = scaled ? inputs[NormalizeRows::kScale].shape[1] : 1;
-  const NormalizeParameters p = {
-      .layout = Lines(inputs[0]).Layout(false),
+  NormalizeParameters p = {
       .x = context.inputs[0],
       .scale = OrNull(context.inputs, NormalizeRows::kScale),
       .bias = OrNull(context.inputs, NormalizeRows::kBias),
@@ -167,54 +296,30 @@ void LaunchNormalize(const NormalizeRows& op, const Launcher& launcher) {
       .span = MakeDivisor(inputs[0].shape[1] / channels),
       .op = op,
       .guard = launcher.guard()};
+  const HeldPlan plan(Lines::Of(inputs[0]));
+  if (inputs[0].dtype == DType::kFloat32 && !(plan.cut() && op.norm == Norm::kUnitLength)) {
+    const uint64_t factors = p.span.value == 1 ? Address(p.scale) | Address(p.bias) : 0;
+    return plan.Launch(launcher, "normalize", HeldNormalizeKernel(plan.packs),
+                       Address(p.x) | Address(p.y) | factors, p);
+  }
+  p.layout = Lines::Of(inputs[0]).Uncut();
   launcher.Launch("normalize", NormalizeKernel(inputs[0].dtype), GridFor(p.layout), p);
 }
 
-SortedRuns RunsOf(const Step& step, int64_t span) {
-  const int64_t length = step.inputs[0].shape[1];
-  const int64_t kept = std::min(span, step.outputs[0].shape[1]);
-  const int64_t count = CeilDiv(length, span);
-  return {.span = span,
-          .kept = kept,
-          .row_items = (count - 1) * kept + std::min(kept, length - (count - 1) * span),
-          .count = MakeDivisor(count)};
+RowSort SortOf(const SortRows& op, const Step& step) {
+  const View& x = step.inputs[0];
+  return {x.dtype, x.shape[0], x.shape[1], step.outputs[0].shape[1], op.descending};
 }
 
-// Two arrays, which take turns. The first round leaves the most items.
-size_t SortScratch(const SortRows& /*op*/, const Step& step) {
-  const View& x = step.inputs[0];
-  if (x.shape[1] <= kSortTile) return 0;
-  return 2 * x.shape[0] * RunsOf(step, kSortTile).row_items * 2 * SizeOf(x.dtype);
+size_t SortScratch(const SortRows& op, const Step& step) {
+  return SortOf(op, step).scratch_bytes();
 }
 
 void LaunchSort(const SortRows& op, const Launcher& launcher) {
-  const Step& step = launcher.step;
-  const View& x = step.inputs[0];
   const StepContext& context = launcher.context;
-  SortRowsParameters p = {.x = context.inputs[0],
-                          .values = context.outputs[0],
-                          .positions = reinterpret_cast<int64_t*>(OrNull(context.outputs, 1)),
-                          .rows = x.shape[0],
-                          .length = x.shape[1],
-                          .narrow_code = KeyCode<uint32_t>::For(x.dtype, op),
-                          .wide_code = KeyCode<uint64_t>::For(x.dtype, op),
-                          .guard = launcher.guard()};
-  p.span_shift = static_cast<int>(std::bit_width(std::min<uint64_t>(p.length, kSortTile) - 1));
-  p.to = RunsOf(step, int64_t{1} << p.span_shift);
-  if (p.to.count.value > 1) p.to.items = context.scratch;
-  launcher.Launch("sort_tiles", SortTilesKernel(SizeOf(x.dtype)),
-                  {CeilDiv(p.rows * p.to.count.value, kSortTile >> p.span_shift)}, p);
-  while (p.to.count.value > 1) {
-    p.from = p.to;
-    p.to = RunsOf(step, 2 * p.from.span);
-    if (p.to.count.value > 1) {
-      p.to.items =
-          context.scratch + (p.from.items == context.scratch ? SortScratch(op, step) / 2 : 0);
-    }
-    p.parts = MakeDivisor(CeilDiv(p.to.kept, kMergedByThread));
-    launcher.Launch("merge_runs", MergeRowRunsKernel(SizeOf(x.dtype)),
-                    {CeilDiv(p.rows * p.to.count.value * p.parts.value, kBlock)}, p);
-  }
+  SortOf(op, launcher.step)
+      .Launch(launcher, context.inputs[0], context.outputs[0],
+              reinterpret_cast<int64_t*>(OrNull(context.outputs, 1)), context.scratch);
 }
 
 }  // namespace
@@ -222,9 +327,9 @@ void LaunchSort(const SortRows& op, const Launcher& launcher) {
 void AddReductionKernels(KernelSet& kernels) {
   kernels.Add<ReduceAxis, LaunchReduce, PartialsScratch<ReduceAxis>>(kLineTypes);
   kernels.Add<ArgReduceAxis, LaunchArgReduce, PartialsScratch<ArgReduceAxis, 2>>(kLineTypes);
-  kernels.Add<ScanAxis, LaunchScan, PartialsScratch<ScanAxis>>(kLineTypes);
-  kernels.Add<SoftmaxAxis, LaunchSoftmax>(kRealLineTypes);
-  kernels.Add<NormalizeRows, LaunchNormalize>(kRealLineTypes);
+  kernels.Add<ScanAxis, LaunchScan, ScanScratch>(kLineTypes);
+  kernels.Add<SoftmaxAxis, LaunchSoftmax, HeldScratch<SoftmaxAxis>>(kRealLineTypes);
+  kernels.Add<NormalizeRows, LaunchNormalize, HeldScratch<NormalizeRows>>(kRealLineTypes);
   kernels.Add<SortRows, LaunchSort, SortScratch>(kSortTypes);
 }
 

@@ -1,9 +1,9 @@
 // The primitives on segments, QuantizeRows and Nearest. launch_gather.cc has those that take ids.
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cuda/kernels/kernel_set.h"
 #include "kernels/cuda/kernels/launch_gather.h"
+#include "kernels/cuda/kernels/launch_sort.h"
 #include "kernels/cuda/kernels/row_parameters.h"
 #include "kernels/graph/primitives/quantized_rows.h"
 
@@ -52,84 +52,72 @@ void LaunchQuantizeRows(const QuantizeRows& op, const Launcher& launcher) {
   launcher.Launch("quantize_rows", QuantizeRowsKernel(), {CeilDiv(p.rows, kWarpsInBlock)}, p);
 }
 
-struct NearestPlan {
-  explicit NearestPlan(const Step& step)
-      : queries(step.outputs[0].shape[0]), k(step.outputs[0].shape[1]) {
-    // Enough blocks to fill a GPU, with shards long enough for their lists to settle, and short
-    // enough to bound the work of the one thread that keeps a list.
-    constexpr int64_t kWantedBlocks = 512, kShortest = 1024, kLongest = 16384;
-    constexpr int64_t kMostListBytes = int64_t{128} << 20;
-    const int64_t rows = step.inputs[Nearest::kTable].shape[0];
-    const int64_t groups = CeilDiv(queries, NearestParameters::kQueriesInBlock);
-    const int64_t wanted =
-        std::max(CeilDiv(rows, kLongest),
-                 std::min(CeilDiv(kWantedBlocks, groups), CeilDiv(rows, kShortest)));
-    shards = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(wanted)));
-    shard_rows = CeilDiv(rows, shards);
-    length = std::min(k, shard_rows);
-    batch = std::clamp<int64_t>(kMostListBytes / int64_t{sizeof(Neighbor)} / (shards * length), 1,
-                                queries);
-  }
+// The sort of the keys of one batch of queries.
+RowSort BatchSort(const Step& step) {
+  constexpr int64_t kMostKeyBytes = int64_t{128} << 20;
+  constexpr int64_t kMany = NearestParameters::kManyQueries;
+  const Shape& table = step.inputs[Nearest::kTable].shape;
+  const View& scores = step.outputs[Nearest::kScores];
+  const bool wide = scores.dtype == DType::kFloat64 || table[0] >= int64_t{1} << 32;
+  // Each batch reads the table, so a large one may have keys of an eighth of its elements.
+  int64_t batch = std::max(
+      {int64_t{1}, kMostKeyBytes / (wide ? 8 : 4) / table[0], std::min(table[1] / 8, kMany)});
+  if (batch > kMany) batch -= batch % kMany;
+  return {wide ? DType::kUInt64 : DType::kUInt32, std::min(batch, scores.shape[0]), table[0],
+          scores.shape[1]};
+}
 
-  // Merging needs room for this many twice.
-  int64_t entries() const { return batch * shards * length; }
-
-  int64_t queries, k;
-  int64_t shards;  // A power of two.
-  int64_t shard_rows;
-  int64_t length;  // Of a shard's list.
-  int64_t batch;   // The queries that are searched for at once.
-};
+size_t KeyBytes(const RowSort& sort, int64_t in_row) {
+  return ArrayBytes(sort.rows * in_row, SizeOf(sort.dtype));
+}
 
 size_t NearestScratch(const Nearest& /*op*/, const Step& step) {
-  return SaturatingMul(NearestPlan(step).entries(), 2 * sizeof(Neighbor));
+  const RowSort sort = BatchSort(step);
+  return SaturatingAdd(KeyBytes(sort, sort.length) + KeyBytes(sort, sort.k), sort.scratch_bytes());
 }
 
 void LaunchNearest(const Nearest& op, const Launcher& launcher) {
-  const NearestPlan plan(launcher.step);
   const StepContext& context = launcher.context;
   const View& w = launcher.step.inputs[Nearest::kTable];
-  const auto real_bytes = static_cast<int64_t>(SizeOf(launcher.step.outputs[0].dtype));
+  const View& scores = launcher.step.outputs[Nearest::kScores];
+  const auto real_bytes = static_cast<int64_t>(SizeOf(scores.dtype));
   const int64_t excluded = launcher.step.inputs[Nearest::kExclude].shape[1];
-  for (int64_t first = 0; first < plan.queries; first += plan.batch) {
-    auto* lists = reinterpret_cast<Neighbor*>(context.scratch);
-    Neighbor* spare = lists + plan.entries();
-    const NearestParameters p = {
+  RowSort sort = BatchSort(launcher.step);
+  std::byte* best = context.scratch + KeyBytes(sort, sort.length);
+  std::byte* sort_scratch = best + KeyBytes(sort, sort.k);
+  for (int64_t first = 0; first < scores.shape[0]; first += sort.rows) {
+    sort.rows = std::min(sort.rows, scores.shape[0] - first);
+    const int at_once = real_bytes == 8 || sort.rows <= NearestParameters::kFewQueries
+                            ? NearestParameters::kFewQueries
+                            : NearestParameters::kManyQueries;
+    NearestParameters p = {
         .metric = op.metric,
         .table = context.inputs[Nearest::kTable],
         .rows = w.shape[0],
         .width = w.shape[1],
         .queries = context.inputs[Nearest::kQueries] + first * w.shape[1] * real_bytes,
-        .count = std::min(plan.batch, plan.queries - first),
+        .count = sort.rows,
+        .groups = MakeDivisor(CeilDiv(sort.rows, at_once)),
         .exclude =
             reinterpret_cast<const int64_t*>(context.inputs[Nearest::kExclude]) + first * excluded,
         .excluded = excluded,
-        .shards = plan.shards,
-        .shard_rows = plan.shard_rows,
-        .lists = lists,
-        .length = plan.length,
+        .wide_keys = sort.dtype == DType::kUInt64,
+        .keys = context.scratch,
+        .k = sort.k,
+        .best = best,
+        .scores = context.outputs[Nearest::kScores] + first * sort.k * real_bytes,
+        .ids = reinterpret_cast<int64_t*>(context.outputs[Nearest::kRowIds]) + first * sort.k,
         .guard = launcher.guard()};
-    launcher.Launch("nearest", NearestInShardsKernel(w.dtype),
-                    {CeilDiv(p.count, NearestParameters::kQueriesInBlock) * p.shards}, p);
-    for (int64_t shards = plan.shards, length = plan.length; spare != nullptr; shards /= 2) {
-      if (shards <= 2) spare = nullptr;
-      const MergeNeighborsParameters merge = {
-          .in = lists,
-          .length = length,
-          .single = shards == 1,
-          .lists = p.count * CeilDiv(shards, 2),
-          .merged_length = MakeDivisor(std::min(plan.k, 2 * length)),
-          .out = spare,
-          .metric = op.metric,
-          .wide = real_bytes == 8,
-          .scores = context.outputs[Nearest::kScores] + first * plan.k * real_bytes,
-          .ids = reinterpret_cast<int64_t*>(context.outputs[Nearest::kRowIds]) + first * plan.k,
-          .guard = launcher.guard()};
-      length = merge.merged_length.value;
-      launcher.Launch("merge_neighbors", MergeNeighborsKernel(),
-                      {CeilDiv(merge.lists * length, kBlock)}, merge);
-      if (spare != nullptr) std::swap(lists, spare);
+    p.aligned = (Address(p.table) | Address(p.queries) | p.width * real_bytes) % kWidestWord == 0;
+    p.tiles = p.groups.value * CeilDiv(p.rows, NearestParameters::kRowsInBlock);
+    launcher.Launch("score_rows", ScoreRowsKernel(w.dtype, at_once),
+                    {.x = p.tiles, .block = NearestParameters::kRowsInBlock}, p);
+    if (excluded > 0) {
+      launcher.Launch("exclude_rows", ExcludeRowsKernel(), {CeilDiv(p.count * excluded, kBlock)},
+                      p);
     }
+    sort.Launch(launcher, p.keys, best, p.ids, sort_scratch);
+    launcher.Launch("list_best", ListBestKernel(scores.dtype), {CeilDiv(p.count * p.k, kBlock)}, p);
   }
 }
 

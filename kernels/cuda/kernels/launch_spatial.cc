@@ -20,6 +20,43 @@ void LaunchItems(const P& op, const Launcher& launcher) {
       ItemParameters<P>{op, OperandsOf(launcher.context), op.items(), launcher.guard()});
 }
 
+// Planes of a few rows would leave most of a strip idle.
+template <typename P>
+bool SuitsStrips(const P& op, const Step& step) {
+  constexpr int64_t kLongestSide = 1 << 14;
+  return step.outputs[0].dtype == DType::kFloat32 && op.rows.count >= kStripRows / 2 &&
+         std::max({op.rows.size, op.rows.count, op.columns.size, op.columns.count}) <= kLongestSide;
+}
+
+template <typename P>
+void LaunchStrips(const char* name, const void* kernel, const P& op, const Launcher& launcher) {
+  const int64_t per_plane = CeilDiv(op.rows.count, kStripRows) * op.columns.count;
+  const Strips strips = {op.planes * per_plane, MakeDivisor(per_plane),
+                         MakeDivisor(op.columns.count)};
+  launcher.Launch(name, kernel, {CeilDiv(strips.count, kBlock)},
+                  StripParameters<P>{op, OperandsOf(launcher.context), strips, launcher.guard()});
+}
+
+void LaunchPool(const PoolWindows& op, const Launcher& launcher) {
+  const auto is_near = [](const Slide& axis) {
+    return std::max({axis.stride, axis.dilation, std::abs(axis.before)}) <= 1 << 14;
+  };
+  const int64_t side = std::max(op.rows.kernel, op.columns.kernel);
+  if (side > 3 || launcher.step.outputs.size() > 1 || !SuitsStrips(op, launcher.step) ||
+      !is_near(op.rows) || !is_near(op.columns)) {
+    return LaunchItems(op, launcher);
+  }
+  LaunchStrips("pool_strips", SmallWindowsKernel(op.pooling, side), op, launcher);
+}
+
+void LaunchResample(const Resample& op, const Launcher& launcher) {
+  const int64_t taps = op.rows.taps;
+  if (taps != op.columns.taps || (taps != 1 && taps != 2) || !SuitsStrips(op, launcher.step)) {
+    return LaunchItems(op, launcher);
+  }
+  LaunchStrips("resample_strips", FewTapsKernel(taps), op, launcher);
+}
+
 size_t SuppressionScratch(const SuppressBoxes& /*op*/, const Step& step) {
   return step.inputs[1].size() * sizeof(uint64_t);
 }
@@ -53,8 +90,10 @@ void AddItemwise(KernelSet& kernels) {
 
 void AddSpatialKernels(KernelSet& kernels) {
   kernels.Add<SuppressBoxes, LaunchSuppression, SuppressionScratch>({DType::kFloat32});
-  AddItemwise<PoolWindows, AddOverlaps, ResizeTaps, Resample, SamplePoints, AlignRegions,
-              PoolRegions, UnitRoots, FourierPass>(kernels);
+  kernels.Add<PoolWindows, LaunchPool>(PoolWindows::kTypes);
+  kernels.Add<Resample, LaunchResample>(Resample::kTypes);
+  AddItemwise<AddOverlaps, ResizeTaps, SamplePoints, AlignRegions, PoolRegions, UnitRoots,
+              FourierPass>(kernels);
 }
 
 }  // namespace tensord::cuda

@@ -10,6 +10,10 @@
 
 namespace tensord::cuda {
 
+// About what keeps a large GPU busy. Plans use this rather than the GPU's own size, so that the
+// order of a sum depends only on the step.
+inline constexpr int64_t kManyThreads = int64_t{1} << 17;
+
 struct Grid {
   int64_t x = 1;  // What would cover the work at once; kernels loop if they get less.
   int64_t y = 1;
@@ -39,6 +43,15 @@ struct Launcher {
 };
 
 inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The smallest s for which 2^s is at least n, which is positive.
+inline int ShiftFor(int64_t n) { return static_cast<int>(std::bit_width<uint64_t>(n - 1)); }
+
+// What an array takes of scratch memory, so that the next one is aligned too.
+inline size_t ArrayBytes(size_t count, size_t element_bytes) {
+  return SaturatingAdd(SaturatingMul(count, element_bytes), kWidestWord - 1) / kWidestWord *
+         kWidestWord;
+}
 
 inline uint64_t Address(const std::byte* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 

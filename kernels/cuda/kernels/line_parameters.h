@@ -23,7 +23,12 @@ struct LineLayout {
   int chunk;
   int column_shift;
   int team_shift;
+  bool backwards;  // The last teams go first, to find in the cache what the launch before read.
 };
+inline constexpr int kLargestTeam = 1024;
+
+// Which four neighbouring float32 elements are one item of the layout.
+enum class Packing : uint8_t { kNone, kAlong, kAcross };
 
 // Gives one result for each chunk: y is [outer, chunks, inner].
 struct FoldLinesParameters {
@@ -35,7 +40,7 @@ struct FoldLinesParameters {
   int64_t divisor;  // For floats, unless it is 0.
   Guard guard;
 };
-const void* FoldLinesKernel(DType dtype);
+const void* FoldLinesKernel(DType dtype, JoinOp op, Packing packing);  // Products are not packed.
 
 struct ArgLinesParameters {
   LineLayout layout;
@@ -46,7 +51,7 @@ struct ArgLinesParameters {
   ArgReduceAxis op;
   Guard guard;
 };
-const void* ArgLinesKernel(DType dtype);
+const void* ArgLinesKernel(DType dtype, Packing packing);
 
 // `carries` is [outer, chunks, inner] of Running, in the order of the scan, or null. If y is null,
 // it takes the total of each chunk; otherwise each chunk starts from it. y may be x.
@@ -56,22 +61,44 @@ struct ScanLinesParameters {
   std::byte* y;
   std::byte* carries;
   ScanAxis op;
+  bool packed;  // The lines are rows of whole, aligned packs of four float32.
   Guard guard;
 };
 const void* ScanLinesKernel(DType dtype, JoinOp op);
 
-// In these two, a line is one chunk.
+// A row of several chunks takes two launches, with a summary of each chunk between them.
+enum class HeldPass : uint8_t { kWhole, kSummarize, kFinish };
+
+struct alignas(16) ChunkSummary {
+  float shift;
+  float first;  // Two sums over the shifted elements.
+  float second;
+};
+
+// For the kernels in which each thread holds its share of a chunk, of 1, 4 or 8 packs of float32. A
+// team is a warp's part or a whole block, and has a lane for each chunk of its row.
+struct Holding {
+  HeldPass pass;  // With the most packs it is kWhole, and a team is kBlock threads.
+  bool packed;    // The lines are rows of whole packs, and all operands are aligned for those.
+  ChunkSummary* summaries;
+};
+inline constexpr int kMostHeldPacks = 8;
+
+// The plain kernels of these two take a line as one chunk, and read it three times.
 struct SoftmaxParameters {
   LineLayout layout;
+  Holding holding;
   const std::byte* x;
   std::byte* y;
   bool log;
   Guard guard;
 };
-const void* SoftmaxKernel(DType dtype);
+const void* HeldSoftmaxKernel(int packs);
+const void* DoubleSoftmaxKernel();
 
 struct NormalizeParameters {
   LineLayout layout;
+  Holding holding;
   const std::byte* x;
   const std::byte* scale;  // These two may be null.
   const std::byte* bias;
@@ -84,37 +111,8 @@ struct NormalizeParameters {
   NormalizeRows op;
   Guard guard;
 };
+const void* HeldNormalizeKernel(int packs);  // kUnitLength only for kWhole.
 const void* NormalizeKernel(DType dtype);
-
-// A sort keeps items of twice an element's size: the key and the position. Each row is cut into
-// runs of `span` elements, of which only the best `kept` items, in order, are stored.
-struct SortedRuns {
-  std::byte* items;  // Null for the last round, whose one run a row is the result.
-  int64_t span;
-  int64_t kept;
-  int64_t row_items;
-  Divisor count;  // In a row.
-};
-
-// The first kernel sorts runs in shared memory, by tiles; the second merges them in pairs.
-struct SortRowsParameters {
-  const std::byte* x;
-  std::byte* values;
-  int64_t* positions;  // May be null.
-  int64_t rows;
-  int64_t length;
-  KeyCode<uint32_t> narrow_code;  // Whichever fits the elements.
-  KeyCode<uint64_t> wide_code;
-  SortedRuns from;
-  SortedRuns to;
-  int span_shift;  // For the first kernel: to.span is this power of two.
-  Divisor parts;   // For the second: the threads that share a run.
-  Guard guard;
-};
-inline constexpr int kSortTile = 2048;
-inline constexpr int kMergedByThread = 8;
-const void* SortTilesKernel(size_t element_bytes);
-const void* MergeRowRunsKernel(size_t element_bytes);
 
 }  // namespace tensord::cuda
 

@@ -21,9 +21,8 @@ struct PickParameters {
   Guard guard;
 };
 inline constexpr int kPicksInFlight = 4;
-const void* PickKernel(size_t word_bytes);
+const void* PickKernel(size_t word_bytes, bool few);
 
-// Does nothing if both are the same memory, which a replayed launch learns only from its pointers.
 struct CloneParameters {
   const std::byte* in;
   std::byte* out;
@@ -32,46 +31,39 @@ struct CloneParameters {
 };
 const void* CloneKernel(size_t word_bytes);
 
-// Where an index sends its updates within a slab, and which of the slab's indices it is.
-struct alignas(16) Destination {
-  int64_t place;
-  int64_t source;
+enum class Placing : uint8_t {
+  kColumns,  // A thread takes one column of one slab, and walks along the axis.
+  kSlabs,    // A warp walks through all the updates of one slab.
+  kRows,     // A warp takes part of a row of updates, and searches the indices for its like.
+  kSorted,   // The places are sorted, and one thread applies all the updates of each.
 };
 
-// A stable sort of each slab's destinations: first runs of kBlock, then merges of pairs of runs.
-struct SortParameters {
-  Indices indices;
-  int64_t size;      // Of the axis that they index.
-  Divisor lanes;     // The indices' inner size.
-  Divisor per_slab;  // How many a slab has.
-  Divisor runs_per_slab;
-  int64_t runs;
-  int64_t run;  // The length of the runs that are merged.
-  const Destination* in;
-  Destination* out;
-  Guard guard;
-};
-const void* SortRunsKernel();
-const void* MergeRunsKernel();
-
-// With `sorted`, the thread of a destination's first update applies all of them. Without, a thread
-// takes one column of one slab, and walks along the axis.
+// Scatter, with y as [slabs, size, inner] items: elements, or packs of 16 bytes.
 struct PlaceParameters {
   std::byte* y;
   const std::byte* updates;
   Indices indices;
-  const Destination* sorted;
   bool shared;  // Whether all slabs have the same indices.
   Combine combine;
+  Placing way;
   int64_t threads;
   int64_t size;
   int64_t count;
   Divisor inner;
   Divisor width;     // How many columns one index serves: `inner` or 1.
   Divisor per_slab;  // How many indices a slab has.
+  Divisor warps_per_row;
+  // For kSorted: where in its slab each index points, in units of `width`, as int32 or int64; and
+  // after the sort, which of the slab's indices that was.
+  std::byte* places;
+  bool wide_places;
+  const int64_t* sources;
   Guard guard;
 };
+const void* ListPlacesKernel();
 const void* PlaceKernel(DType dtype);
+// Combines packs as float32.
+const void* PlacePacksKernel();
 
 // TruePositions: one kernel counts in each stretch of the mask, and the next writes.
 struct TruePositionsParameters {

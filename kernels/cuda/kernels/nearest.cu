@@ -1,3 +1,4 @@
+// Nearest's own kernels. A sort picks the best of the keys that they make.
 #include <cmath>
 
 #include "kernels/cuda/kernels/faults.cuh"
@@ -6,196 +7,226 @@
 namespace tensord::cuda {
 namespace {
 
-constexpr int kQueries = NearestParameters::kQueriesInBlock;
+constexpr int kThreads = NearestParameters::kRowsInBlock;
+constexpr int kWarps = kThreads / kWarp;
+// A row passes through shared memory in slabs of this many words.
+constexpr int kSlab = 8;
+constexpr int kStagedAtOnce = kThreads / kSlab;
+constexpr int kRowsByThread = kThreads / kWarp;
 
-// A thread scores one row of a tile, whose columns pass through here so that loads are coalesced.
 template <typename Real>
-struct Stage {
-  static constexpr int kColumns = 64 / sizeof(Real);
+using Reals = Pack<Real, kWidestWord / sizeof(Real)>;
+template <typename Real>
+using BitsOf = std::conditional_t<sizeof(Real) == 4, uint32_t, uint64_t>;
 
-  Real rows[kBlock][kColumns + 1];  // The odd stride spreads a column over all banks.
-  Real queries[kQueries][kColumns];
-  Real merits[kQueries][kBlock];
-  Real factors[kQueries];
-  Real bars[kQueries];
-  // For each query, a bit for each row that is not below its bar.
-  uint32_t contenders[kQueries][kWarpsInBlock];
+template <typename Real, int kQueries>
+struct alignas(kWidestWord) Stage {
+  Reals<Real> rows[kThreads][kSlab + 1];  // The odd stride spreads a column over all banks.
+  Reals<Real> queries[kQueries][kSlab];
+  Real row_factors[kThreads];
+  Real query_factors[kQueries];
 };
 
-// Leaves the merits of a tile's rows in the stage. The whole block calls this.
-template <typename T, typename Real>
-TENSORD_DEVICE void ScoreTile(const NearestParameters& p, Stage<Real>& stage, int64_t first_row,
-                              int rows, int64_t first_query, int queries) {
-  constexpr int kColumns = Stage<Real>::kColumns;
-  const auto own = static_cast<int>(threadIdx.x);
-  Real totals[kQueries] = {};
-  Real squares = 0;
-  TENSORD_NO_UNROLL
-  for (int64_t first = 0; first < p.width; first += kColumns) {
-    const int64_t column = first + own % kColumns;
+// A thread's words of one slab of up to kVectors vectors, on their way to the stage.
+template <typename T, typename Real, int kVectors>
+struct Slab {
+  static constexpr int kLanes = kWidestWord / sizeof(Real);
+  static constexpr int kWords = (kVectors + kStagedAtOnce - 1) / kStagedAtOnce;
+  using W = Word<kLanes * sizeof(T)>;
+
+  static TENSORD_DEVICE int Vector(int n) {
+    return static_cast<int>(threadIdx.x / kSlab) + n * kStagedAtOnce;
+  }
+
+  // Columns past the end are zeros, and vectors past `count` repeat the last.
+  TENSORD_DEVICE void Request(const NearestParameters& p, const T* first, int count,
+                              int64_t column) {
+    column += threadIdx.x % kSlab * kLanes;
     TENSORD_UNROLL
-    for (int n = 0; n < kColumns; ++n) {
-      const int row = n * (kBlock / kColumns) + own / kColumns;
-      Real value = 0;
-      if (row < rows && column < p.width) {
-        value = ConvertElement<Real>(
-            LoadReadOnly(As<T>(p.table) + (first_row + row) * p.width + column));
+    for (int n = 0; n < kWords; ++n) {
+      const T* from = first + min(Vector(n), count - 1) * p.width + column;
+      if (p.aligned) {
+        words[n] = column < p.width ? LoadReadOnly(reinterpret_cast<const W*>(from)) : W{};
+        continue;
       }
-      stage.rows[row][own % kColumns] = value;
-    }
-    if (const int q = own / kColumns; q < kQueries) {
-      Real value = 0;
-      if (q < queries && column < p.width) {
-        value = LoadReadOnly(As<Real>(p.queries) + (first_query + q) * p.width + column);
-      }
-      stage.queries[q][own % kColumns] = value;
-    }
-    __syncthreads();
-    if (own < rows) {
-      Real x[kColumns];
-      Real part = 0;
+      Pack<T, kLanes> pack = {};
       TENSORD_UNROLL
-      for (int i = 0; i < kColumns; ++i) {
-        x[i] = stage.rows[own][i];
-        part = std::fma(x[i], x[i], part);
+      for (int i = 0; i < kLanes; ++i) {
+        if (column + i < p.width) pack.lanes[i] = LoadReadOnly(from + i);
       }
-      squares += part;
-      TENSORD_UNROLL
-      for (int q = 0; q < kQueries; ++q) {
-        if (q >= queries) break;
-        part = 0;
-        if (p.metric == Metric::kL2) {
-          TENSORD_UNROLL
-          for (int i = 0; i < kColumns; ++i) {
-            const Real difference = x[i] - stage.queries[q][i];
-            part = std::fma(-difference, difference, part);
-          }
-        } else {
-          TENSORD_UNROLL
-          for (int i = 0; i < kColumns; ++i) part = std::fma(x[i], stage.queries[q][i], part);
-        }
-        totals[q] += part;
-      }
+      words[n] = BitCast<W>(pack);
     }
-    __syncthreads();
   }
-  const Real factor = p.metric == Metric::kCosine ? InverseNorm(squares) : 1;
-  TENSORD_UNROLL
-  for (int q = 0; q < kQueries; ++q) {
-    if (q >= queries) break;
-    const Real merit = totals[q] * factor * stage.factors[q];
-    stage.merits[q][own] = merit;
-    const uint32_t votes = __ballot_sync(~0U, own < rows && !(merit < stage.bars[q]));
-    if (own % kWarp == 0) stage.contenders[q][own / kWarp] = votes;
-  }
-}
 
-// Few rows beat those already listed, so one thread keeps each query's list.
-template <typename T>
-__global__ void __launch_bounds__(kBlock, 1)
-    NearestInShards(const __grid_constant__ NearestParameters p) {
-  using Real = std::conditional_t<sizeof(T) == 8, double, float>;
-  static_assert(kQueries == kWarpsInBlock);
-  if (Skipped(p.guard)) return;
-  Stage<Real>& stage = Shared<Stage<Real>>();
-  const int64_t groups = (p.count + kQueries - 1) / kQueries;
-  const auto q = static_cast<int>(threadIdx.x / kWarp);
-  const auto lane = static_cast<int>(threadIdx.x % kWarp);
-  // Neighbouring blocks share a shard, which most of them then find in the cache.
-  for (int64_t item = blockIdx.x; item < groups * p.shards; item += gridDim.x) {
-    const int64_t shard = item / groups;
-    const int64_t first_query = item % groups * kQueries;
-    const auto queries = static_cast<int>(Least(kQueries, p.count - first_query));
-    const int64_t query = first_query + Least(q, queries - 1);
-    const bool keeps = lane == 0 && q < queries;
-    Neighbor* list = p.lists + (query * p.shards + shard) * p.length;
-    if (q < queries) {
-      for (int64_t i = lane; i < p.length; i += kWarp) list[i] = Neighbor::None();
-      Real squares = 0;
-      if (p.metric == Metric::kCosine) {
-        for (int64_t i = lane; i < p.width; i += kWarp) {
-          const Real x = LoadReadOnly(As<Real>(p.queries) + query * p.width + i);
-          squares = std::fma(x, x, squares);
-        }
+  template <int kStride>
+  TENSORD_DEVICE void Deliver(Reals<Real> (&to)[kVectors][kStride]) {
+    TENSORD_UNROLL
+    for (int n = 0; n < kWords; ++n) {
+      Reals<Real> reals;
+      TENSORD_UNROLL
+      for (int i = 0; i < kLanes; ++i) {
+        reals.lanes[i] = ConvertElement<Real>(BitCast<Pack<T, kLanes>>(words[n]).lanes[i]);
+        squares[n] = std::fma(reals.lanes[i], reals.lanes[i], squares[n]);
+      }
+      if (Vector(n) < kVectors) Store(&to[Vector(n)][threadIdx.x % kSlab], reals);
+    }
+  }
+
+  TENSORD_DEVICE void DeliverInverseNorms(Real (&to)[kVectors]) {
+    TENSORD_UNROLL
+    for (int n = 0; n < kWords; ++n) {
+      TENSORD_UNROLL
+      for (int flip = 1; flip < kSlab; flip *= 2) {
+        squares[n] += __shfl_xor_sync(~0U, squares[n], flip);
+      }
+      if (threadIdx.x % kSlab == 0 && Vector(n) < kVectors) to[Vector(n)] = squares[n];
+    }
+    __syncthreads();
+    if (threadIdx.x < kVectors) to[threadIdx.x] = InverseNorm(to[threadIdx.x]);
+  }
+
+  W words[kWords];
+  Real squares[kWords] = {};
+};
+
+// Each warp has kEach queries, and each of its lanes a few rows.
+template <bool kDistance, typename Real, int kEach>
+TENSORD_DEVICE void AddSlab(const Stage<Real, kWarps * kEach>& stage,
+                            Real (&totals)[kEach][kRowsByThread]) {
+  TENSORD_NO_UNROLL
+  for (int word = 0; word < kSlab; ++word) {
+    Reals<Real> rows[kRowsByThread];
+    TENSORD_UNROLL
+    for (int r = 0; r < kRowsByThread; ++r) {
+      rows[r] = Load(&stage.rows[threadIdx.x % kWarp + r * kWarp][word]);
+    }
+    TENSORD_UNROLL
+    for (int q = 0; q < kEach; ++q) {
+      const Reals<Real> query = Load(&stage.queries[threadIdx.x / kWarp * kEach + q][word]);
+      TENSORD_UNROLL
+      for (size_t i = 0; i < kWidestWord / sizeof(Real); ++i) {
         TENSORD_UNROLL
-        for (int flip = 1; flip < kWarp; flip *= 2) squares += __shfl_xor_sync(~0U, squares, flip);
-      }
-      if (keeps) {
-        stage.factors[q] = p.metric == Metric::kCosine ? InverseNorm(squares) : 1;
-        stage.bars[q] = -INFINITY;
-      }
-    }
-    __syncthreads();
-
-    const int64_t end = Least(p.rows, (shard + 1) * p.shard_rows);
-    TENSORD_NO_UNROLL
-    for (int64_t first = shard * p.shard_rows; first < end; first += kBlock) {
-      ScoreTile<T>(p, stage, first, static_cast<int>(Least(kBlock, end - first)), first_query,
-                   queries);
-      __syncthreads();
-      if (keeps) {
-        TENSORD_NO_UNROLL
-        for (int warp = 0; warp < kWarpsInBlock; ++warp) {
-          for (uint32_t votes = stage.contenders[q][warp]; votes != 0; votes &= votes - 1) {
-            const int row = warp * kWarp + __ffs(static_cast<int>(votes)) - 1;
-            Offer(list, p.length, Neighbor::Of(p.metric, stage.merits[q][row], first + row),
-                  p.exclude + query * p.excluded, p.excluded);
-          }
+        for (int r = 0; r < kRowsByThread; ++r) {
+          const Real x = kDistance ? rows[r].lanes[i] - query.lanes[i] : rows[r].lanes[i];
+          totals[q][r] = std::fma(x, kDistance ? x : query.lanes[i], totals[q][r]);
         }
-        stage.bars[q] = static_cast<Real>(list[0].merit());
       }
-      __syncthreads();
     }
-    for (int64_t size = p.length; keeps && size > 1; --size) list[size - 1] = TakeWorst(list, size);
   }
 }
 
-// A thread finds one entry of a merged list, by searching for how many before it come from `a`.
-__global__ void __launch_bounds__(kBlock, 2)
-    MergeNeighbors(const __grid_constant__ MergeNeighborsParameters p) {
+template <typename Real>
+TENSORD_DEVICE KeyCode<BitsOf<Real>> CodeFor(Metric metric) {
+  constexpr auto kSign = KeyCode<BitsOf<Real>>::kSign;
+  return {.real = true, .flip = metric == Metric::kL2 ? kSign : ~kSign};
+}
+
+TENSORD_DEVICE void StoreKey(const NearestParameters& p, int64_t at, uint64_t key) {
+  if (p.wide_keys) return Store(As<uint64_t>(p.keys) + at, key);
+  Store(As<uint32_t>(p.keys) + at, static_cast<uint32_t>(key));
+}
+
+template <typename T, int kEach>
+__global__ void __launch_bounds__(kThreads, kEach == 1 ? 4 : 3)
+    ScoreRows(const __grid_constant__ NearestParameters p) {
+  using Real = std::conditional_t<sizeof(T) == 8, double, float>;
+  constexpr int kQueries = kWarps * kEach;
+  constexpr int kColumns = kSlab * kWidestWord / sizeof(Real);
   if (Skipped(p.guard)) return;
-  const int64_t other = p.single ? 0 : p.length;
-  for (int64_t i = ThreadInGrid(); i < p.lists * p.merged_length.value; i += ThreadsInGrid()) {
-    const int64_t list = Divide(i, p.merged_length);
-    const int64_t place = i - list * p.merged_length.value;
-    const Neighbor* a = p.in + list * (p.length + other);
-    const Neighbor* b = a + p.length;
-    int64_t low = place - Least(place, other);
-    for (int64_t high = Least(place, p.length); low < high;) {
-      const int64_t middle = (low + high) >> 1;
-      if (LoadReadOnly(b + (place - middle - 1)).Beats(LoadReadOnly(a + middle))) {
-        high = middle;
-      } else {
-        low = middle + 1;
+  auto& stage = Shared<Stage<Real, kQueries>>();
+  const auto own_query = static_cast<int>(threadIdx.x / kWarp) * kEach;
+  // Neighbouring blocks share their rows, which most of them then find in the cache.
+  TENSORD_NO_UNROLL
+  for (int64_t tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    const int64_t band = Divide(tile, p.groups);
+    const int64_t first_row = band * kThreads;
+    const int64_t first_query = (tile - band * p.groups.value) * kQueries;
+    const auto rows = static_cast<int>(Least(kThreads, p.rows - first_row));
+    const auto queries = static_cast<int>(Least(kQueries, p.count - first_query));
+    Slab<T, Real, kThreads> row_slab;
+    Slab<Real, Real, kQueries> query_slab;
+    Real totals[kEach][kRowsByThread] = {};
+    // Each slab travels while the one before it is added.
+    TENSORD_NO_UNROLL
+    for (int64_t column = 0;; column += kColumns) {
+      if (column < p.width) {
+        row_slab.Request(p, As<T>(p.table) + first_row * p.width, rows, column);
+        query_slab.Request(p, As<Real>(p.queries) + first_query * p.width, queries, column);
       }
+      if (column > 0 && own_query < queries) {
+        p.metric == Metric::kL2 ? AddSlab<true>(stage, totals) : AddSlab<false>(stage, totals);
+      }
+      __syncthreads();
+      if (column >= p.width) break;
+      row_slab.Deliver(stage.rows);
+      query_slab.Deliver(stage.queries);
+      __syncthreads();
     }
-    Neighbor entry = low < p.length ? LoadReadOnly(a + low) : Neighbor::None();
-    if (place - low < other) {
-      const Neighbor rival = LoadReadOnly(b + (place - low));
-      if (rival.Beats(entry)) entry = rival;
+    if (p.metric == Metric::kCosine) {
+      row_slab.DeliverInverseNorms(stage.row_factors);
+      query_slab.DeliverInverseNorms(stage.query_factors);
+      __syncthreads();
     }
-    if (p.out != nullptr) {
-      Store(p.out + i, entry);
-      continue;
-    }
-    Store(p.ids + i, entry.id);
-    if (p.wide) {
-      Store(As<double>(p.scores) + i, entry.Score(p.metric));
-    } else {
-      Store(As<float>(p.scores) + i, static_cast<float>(entry.Score(p.metric)));
+    TENSORD_UNROLL
+    for (int n = 0; n < kEach * kRowsByThread; ++n) {
+      const int query = own_query + n / kRowsByThread;
+      const int row = static_cast<int>(threadIdx.x % kWarp) + n % kRowsByThread * kWarp;
+      if (query >= queries || row >= rows) continue;
+      Real score = totals[n / kRowsByThread][n % kRowsByThread];
+      if (p.metric == Metric::kCosine) {
+        score = score * stage.row_factors[row] * stage.query_factors[query];
+      }
+      // The very last key is for rows that are left out.
+      const auto key = CodeFor<Real>(p.metric).Encode(BitCast<BitsOf<Real>>(score));
+      StoreKey(p, (first_query + query) * p.rows + first_row + row, key + 1 == 0 ? key - 1 : key);
     }
   }
+}
+
+__global__ void __launch_bounds__(kBlock) Exclude(const __grid_constant__ NearestParameters p) {
+  if (Skipped(p.guard)) return;
+  for (int64_t i = ThreadInGrid(); i < p.count * p.excluded; i += ThreadsInGrid()) {
+    const int64_t id = LoadReadOnly(p.exclude + i);
+    if (id >= 0 && id < p.rows) StoreKey(p, i / p.excluded * p.rows + id, ~uint64_t{0});
+  }
+}
+
+template <typename Real>
+__global__ void __launch_bounds__(kBlock) ListBest(const __grid_constant__ NearestParameters p) {
+  if (Skipped(p.guard)) return;
+  const bool distance = p.metric == Metric::kL2;
+  for (int64_t i = ThreadInGrid(); i < p.count * p.k; i += ThreadsInGrid()) {
+    const auto key = static_cast<BitsOf<Real>>(p.wide_keys ? Load(As<uint64_t>(p.best) + i)
+                                                           : Load(As<uint32_t>(p.best) + i));
+    auto score = BitCast<Real>(CodeFor<Real>(p.metric).Decode(key));
+    if (key + 1 == 0) {
+      score = distance ? INFINITY : -INFINITY;
+      Store(p.ids + i, int64_t{-1});
+    }
+    Store(As<Real>(p.scores) + i, distance ? std::sqrt(score) : score);
+  }
+}
+
+template <typename T>
+const void* Scorer(int queries) {
+  constexpr int kMany = NearestParameters::kManyQueries / kWarps;
+  return queries == NearestParameters::kFewQueries ? Entry<ScoreRows<T, 1>>()
+                                                   : Entry<ScoreRows<T, kMany>>();
 }
 
 }  // namespace
 
-const void* NearestInShardsKernel(DType dtype) {
-  if (dtype == DType::kFloat64) return Entry<NearestInShards<double>>();
-  if (dtype == DType::kFloat16) return Entry<NearestInShards<Float16>>();
-  if (dtype == DType::kBFloat16) return Entry<NearestInShards<BFloat16>>();
-  return Entry<NearestInShards<float>>();
+const void* ScoreRowsKernel(DType dtype, int queries) {
+  static_assert(NearestParameters::kFewQueries == kWarps);
+  if (dtype == DType::kFloat64) return Entry<ScoreRows<double, 1>>();
+  if (dtype == DType::kFloat16) return Scorer<Float16>(queries);
+  return dtype == DType::kBFloat16 ? Scorer<BFloat16>(queries) : Scorer<float>(queries);
 }
 
-const void* MergeNeighborsKernel() { return Entry<MergeNeighbors>(); }
+const void* ExcludeRowsKernel() { return Entry<Exclude>(); }
+
+const void* ListBestKernel(DType scores) {
+  return scores == DType::kFloat32 ? Entry<ListBest<float>>() : Entry<ListBest<double>>();
+}
 
 }  // namespace tensord::cuda

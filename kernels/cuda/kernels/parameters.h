@@ -26,6 +26,9 @@ TENSORD_HOST_DEVICE constexpr int WordsInFlight(size_t word_bytes) {
 TENSORD_HOST_DEVICE constexpr int TileWords(size_t word_bytes) {
   return kBlock * WordsInFlight(word_bytes);
 }
+// Up to here, a GPU has a thread for every word, and one each ends sooner. Kernels that are given
+// `few` take tiles of kBlock words.
+inline constexpr int64_t kFewWords = int64_t{1} << 17;
 inline constexpr int kLargestTile = TileWords(1);
 
 // Divides any number below 2^63 by `value`, with a multiplication.
@@ -81,7 +84,7 @@ struct GatherRowsParameters {
   Divisor width;  // In words.
   Guard guard;
 };
-const void* GatherRowsKernel(size_t word_bytes);
+const void* GatherRowsKernel(size_t word_bytes, bool few);
 
 struct PadSegmentsParameters {
   const std::byte* values;
@@ -92,7 +95,8 @@ struct PadSegmentsParameters {
   Divisor width;  // In words.
   Guard guard;
 };
-const void* PadSegmentsKernel(size_t element_bytes, size_t word_bytes);
+// `few` only for the widest words.
+const void* PadSegmentsKernel(size_t element_bytes, size_t word_bytes, bool few);
 
 // All that is left of a step whose output is empty. It may have no ids, or no offsets.
 struct CheckIndicesParameters {

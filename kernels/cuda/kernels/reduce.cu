@@ -68,7 +68,13 @@ TENSORD_DEVICE void Accumulate(bool is_max, bool reversed, bool weighted,
     for (int n = 0; n < kRowsInFlight; ++n) {
       const auto x = ConvertElement<A>(BitCast<Pack<T, kLanes>>(rows[n]).lanes[i]);
       if (is_max) {
-        if (places[n] != kNoRow) batch = Greatest(batch, reversed ? Reversed(x) : x);
+        // One instruction reverses the order and blanks a missing row: adding -0 keeps any number.
+        if constexpr (kIsFloat<A>) {
+          batch = Greatest(batch, std::fma(x, reversed ? A{-1} : A{1},
+                                           places[n] == kNoRow ? A{-INFINITY} : -A{0}));
+        } else if (places[n] != kNoRow) {
+          batch = Greatest(batch, reversed ? Reversed(x) : x);
+        }
       } else if (weighted) {
         batch = MultiplyAdd(x, weights[n], batch);
       } else {

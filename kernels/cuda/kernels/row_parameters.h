@@ -3,6 +3,7 @@
 #define TENSORD_KERNELS_CUDA_KERNELS_ROW_PARAMETERS_H_
 
 #include "kernels/cuda/kernels/parameters.h"
+#include "kernels/graph/primitives/line_math.h"
 #include "kernels/graph/primitives/nearest.h"
 #include "kernels/graph/primitives/ragged.h"
 
@@ -44,11 +45,12 @@ struct QuantizeRowsParameters {
 };
 const void* QuantizeRowsKernel();
 
-// The table is cut into shards. A block lists the best rows of one shard for a few queries; then
-// the lists are merged in pairs until each query has one. All pointers are at a batch's first
-// query.
+// One kernel gives each query a key for each row, which is lower for better rows; the next gives
+// the last key of all to the rows that are left out; a sort finds the best; and the third turns
+// their keys into scores. All pointers are at a batch's first query.
 struct NearestParameters {
-  static constexpr int kQueriesInBlock = 8;
+  // A block scores this many rows for a few queries, or many.
+  static constexpr int kRowsInBlock = 128, kFewQueries = 4, kManyQueries = 32;
 
   Metric metric;
   const std::byte* table;
@@ -56,30 +58,23 @@ struct NearestParameters {
   int64_t width;
   const std::byte* queries;
   int64_t count;  // Of queries.
+  bool aligned;   // Every row and query is aligned for a widest word of the scores' type.
+  int64_t tiles;
+  Divisor groups;  // Of queries.
   const int64_t* exclude;
   int64_t excluded;  // For each query.
-  int64_t shards;
-  int64_t shard_rows;
-  Neighbor* lists;  // [count, shards, length], the best first.
-  int64_t length;
-  Guard guard;
-};
-const void* NearestInShardsKernel(DType dtype);
-
-struct MergeNeighborsParameters {
-  const Neighbor* in;  // [lists, 2, length]; with `single`, [lists, length].
-  int64_t length;
-  bool single;
-  int64_t lists;
-  Divisor merged_length;  // At most what `in` holds for a list.
-  Neighbor* out;          // Null for the last merge, which writes the step's outputs.
-  Metric metric;
-  bool wide;  // The scores are float64.
+  bool wide_keys;    // They have 8 bytes rather than 4.
+  std::byte* keys;   // [count, rows].
+  int64_t k;
+  const std::byte* best;  // The sorted keys, [count, k].
   std::byte* scores;
   int64_t* ids;
   Guard guard;
 };
-const void* MergeNeighborsKernel();
+// Float64 has only the kernel for few queries.
+const void* ScoreRowsKernel(DType dtype, int queries);
+const void* ExcludeRowsKernel();
+const void* ListBestKernel(DType scores);
 
 }  // namespace tensord::cuda
 

@@ -23,6 +23,26 @@ struct ItemParameters {
 template <typename P>
 const void* ItemKernel(DType dtype);
 
+// A thread takes a strip: kStripRows outputs, one below the other. Its neighbours take the next
+// columns. Within a plane, every place that a strip may name fits an int.
+inline constexpr int kStripRows = 4;
+struct Strips {
+  int64_t count;
+  Divisor per_plane;
+  Divisor columns;
+};
+template <typename P>
+struct StripParameters {
+  P op;
+  itemwise::Operands at;
+  Strips strips;
+  Guard guard;
+};
+// PoolWindows of float32 without positions, whose longer side has up to 3 taps.
+const void* SmallWindowsKernel(Pooling pooling, int64_t side);
+// Resample of float32 with 1 tap along both axes, or 2.
+const void* FewTapsKernel(int64_t taps);
+
 // A block takes one class of one image.
 struct SuppressParameters {
   SuppressBoxes op;

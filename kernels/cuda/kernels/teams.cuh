@@ -16,15 +16,17 @@ struct LineSeat {
       : lane(static_cast<int>((threadIdx.x & ((1U << layout.team_shift) - 1)) >>
                               layout.column_shift)),
         lanes(1 << (layout.team_shift - layout.column_shift)) {
-    const int64_t team = first_team + (threadIdx.x >> layout.team_shift);
-    const int64_t slice = Divide(team, layout.tiles);
+    int64_t team = first_team + (threadIdx.x >> layout.team_shift);
+    const bool has_team = team < layout.teams;
+    if (layout.backwards && has_team) team = layout.teams - 1 - team;
+    const int64_t slice = layout.tiles.value == 1 ? team : Divide(team, layout.tiles);
     const int64_t column = ((team - slice * layout.tiles.value) << layout.column_shift) +
                            (threadIdx.x & ((1U << layout.column_shift) - 1));
-    const int64_t outer = Divide(slice, layout.chunks);
+    outer = layout.chunks.value == 1 ? slice : Divide(slice, layout.chunks);
     first = (slice - outer * layout.chunks.value) * layout.chunk;
     line = outer * layout.length * layout.inner + column;
     result = slice * layout.inner + column;
-    const bool has_line = team < layout.teams && column < layout.inner;
+    const bool has_line = has_team && column < layout.inner;
     count = has_line ? static_cast<int>(Least(layout.chunk, layout.length - first)) : 0;
   }
 
@@ -32,7 +34,8 @@ struct LineSeat {
 
   int lane;
   int lanes;
-  int count;       // Of the chunk's elements.
+  int count;  // Of the chunk's elements.
+  int64_t outer;
   int64_t first;   // The chunk's position along the line.
   int64_t line;    // Where the line begins in the operand.
   int64_t result;  // Its place in an array [outer, chunks, inner].
@@ -41,7 +44,7 @@ struct LineSeat {
 // Every thread of a block makes the same number of calls.
 template <typename Body>
 TENSORD_DEVICE void ForEachSeat(const LineLayout& layout, Body body) {
-  const int64_t per_block = kBlock >> layout.team_shift;
+  const int64_t per_block = blockDim.x >> layout.team_shift;
   TENSORD_NO_UNROLL
   for (int64_t team = blockIdx.x * per_block; team < layout.teams; team += gridDim.x * per_block) {
     body(LineSeat(layout, team));
@@ -53,18 +56,20 @@ TENSORD_DEVICE void ForEachSeat(const LineLayout& layout, Body body) {
 template <typename T, typename Visitor>
 TENSORD_DEVICE void ForEachElement(const LineSeat& seat, const T* x, int64_t stride,
                                    Visitor visit) {
+  constexpr int kLoads = sizeof(T) == 4 ? 2 * kLineLoads : kLineLoads;
+  const int64_t step = seat.lanes * stride;
+  int64_t at = seat.lane * stride;
   TENSORD_NO_UNROLL
-  for (int begin = seat.lane; begin < seat.count; begin += kLineLoads * seat.lanes) {
-    T loaded[kLineLoads];
+  for (int begin = seat.lane; begin < seat.count; begin += kLoads * seat.lanes) {
+    T loaded[kLoads] = {};
     TENSORD_UNROLL
-    for (int n = 0; n < kLineLoads; ++n) {
-      const int j = begin + n * seat.lanes;
-      loaded[n] = Load(x + (j < seat.count ? j : begin) * stride);
+    for (int n = 0; n < kLoads; ++n, at += step) {
+      if (begin + n * seat.lanes < seat.count) loaded[n] = Load(x + at);
     }
     TENSORD_UNROLL
-    for (int n = 0; n < kLineLoads; ++n) {
+    for (int n = 0; n < kLoads; ++n) {
       const int j = begin + n * seat.lanes;
-      if (j < seat.count) visit(n, j, loaded[n]);
+      if (j < seat.count) visit(n % kLineLoads, j, loaded[n]);
     }
   }
 }
@@ -98,17 +103,39 @@ TENSORD_DEVICE void AcrossWarps(const LineLayout& layout, V value, Visitor visit
 }
 
 // The join of the values of all the lanes of a line, in each of them. `join` is commutative.
-template <typename V, typename Join>
+template <int kThreads = kBlock, typename V, typename Join>
 TENSORD_DEVICE V JoinLanes(const LineLayout& layout, V value, Join join) {
   const uint32_t team = 1U << layout.team_shift;
+  const uint32_t columns = 1U << layout.column_shift;
+  const uint32_t own = threadIdx.x % kTeamWarp;
+  const auto join_within = [&](uint32_t span) {
+    if (columns == 1 && span >= kTeamWarp) {
+      TENSORD_UNROLL
+      for (uint32_t gap = 1; gap < kTeamWarp; gap *= 2)
+        value = join(value, FromLane(value, own ^ gap));
+      return;
+    }
+    TENSORD_NO_UNROLL
+    for (uint32_t gap = columns; gap < span && gap < kTeamWarp; gap *= 2) {
+      value = join(value, FromLane(value, own ^ gap));
+    }
+  };
+  join_within(team);
+  if (team <= kTeamWarp) return value;
+  // Each warp lists a value for each column, and then every warp joins the team's list.
+  using Words = Pack<uint32_t, sizeof(V) / 4>;
+  Words* list = Shared<Pack<Words, kThreads>>().lanes + (threadIdx.x & ~(team - 1));
+  const uint32_t listed = team / kTeamWarp * columns;
+  if (own < columns)
+    list[(threadIdx.x & (team - 1)) / kTeamWarp * columns + own] = BitCast<Words>(value);
+  __syncthreads();
+  value = BitCast<V>(list[own & (listed - 1)]);
   TENSORD_NO_UNROLL
-  for (uint32_t gap = 1U << layout.column_shift; gap < team && gap < kTeamWarp; gap *= 2) {
-    value = join(value, FromLane(value, threadIdx.x % kTeamWarp ^ gap));
+  for (uint32_t i = own + kTeamWarp; i < listed; i += kTeamWarp) {
+    value = join(value, BitCast<V>(list[i]));
   }
-  if (team > kTeamWarp) {
-    AcrossWarps(layout, value,
-                [&](uint32_t warp, V other) { value = warp == 0 ? other : join(value, other); });
-  }
+  __syncthreads();
+  join_within(listed);
   return value;
 }
 

@@ -46,14 +46,20 @@ TENSORD_DEVICE int64_t Divide(int64_t number, const Divisor& by) {
   return static_cast<int64_t>(__umul64hi(static_cast<uint64_t>(number) << 1, by.magic) >> by.shift);
 }
 
+// For a number and a divisor below 2^31. The high half of the magic number, rounded up, suffices.
+TENSORD_DEVICE uint32_t DivideSmall(uint32_t number, const Divisor& by) {
+  const auto magic = static_cast<uint32_t>((by.magic - 1) >> 32) + 1;
+  return __umulhi(number << 1, magic) >> by.shift;
+}
+
 // A block's stretch of a dense [rows, width] output. Neighbouring threads take neighbouring words,
 // so a row gets as much of a warp as it needs and no lane idles, whatever the width. Only the
 // tile's start needs 64 bits.
-template <typename W>
+template <typename W, int kWordsByThread = WordsInFlight(sizeof(W))>
 class Tile {
  public:
-  static constexpr int kInFlight = WordsInFlight(sizeof(W));
-  static constexpr int kWords = TileWords(sizeof(W));
+  static constexpr int kInFlight = kWordsByThread;
+  static constexpr int kWords = kBlock * kInFlight;
 
   // `first` is less than `words`, the size of the output.
   TENSORD_DEVICE Tile(int64_t first, int64_t words, const Divisor& width)
