@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -78,7 +78,7 @@ def workloads(size: int) -> Iterator[Row]:
     whole = ("one row", (1, -1, 1))
     columns = ("1024 columns", (1, -1, 1024))
     middle = ("columns of 128, 96 wide", (-1, 128, 96))
-    for operator, make, shapes in [
+    operators: list[tuple[str, Callable[..., Workload], list[tuple[str, Shape]]]] = [
         ("softmax", softmax, [*rows(128, 1000, 4096, 50257), middle]),
         ("layer_norm", partial(normalize, True), rows(384, 1024, 8192)),
         ("rms_norm", partial(normalize, False), rows(4096)),
@@ -89,6 +89,7 @@ def workloads(size: int) -> Iterator[Row]:
         ("sort", partial(top_k, None), [*rows(128, 4096), whole]),
         ("top_k 5", partial(top_k, 5), rows(1000)),
         ("top_k 50", partial(top_k, 50), [*rows(50257), whole]),
-    ]:
+    ]
+    for operator, make, shapes in operators:
         for name, shape in shapes:
             yield f"{operator}, {name}", partial(make, shape), SINGLE

@@ -88,7 +88,7 @@ class Step:
 
 def is_close(y: Tensor, exact: Tensor) -> bool:
     if not y.is_floating_point():
-        return torch.equal(y, exact)
+        return bool(torch.equal(y, exact))
     tolerance = max(torch.finfo(y.dtype).eps, 1e-5) * exact.abs().max()
     return bool((y - exact).abs().max() <= tolerance)
 
