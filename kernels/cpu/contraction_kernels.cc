@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/channels_last/kernels.h"
 #include "kernels/cpu/contraction/blocks.h"
+#include "kernels/cpu/contraction/gpu_steps.h"
 #include "kernels/cpu/contraction/packed_product.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/graph/primitives/contraction_math.h"
@@ -88,6 +89,8 @@ void AddContractionKernels(KernelSet& kernels) {
   AddConvolutionKernel(kernels);
   AddChannelsLastKernels(kernels);
   AddAttentionKernel(kernels);
+  AddNhwcConvolutionKernel(kernels);
+  AddNormalizeSumKernel(kernels);
   kernels.Add<Determinant, RunDeterminant, DeterminantScratch>({DType::kFloat64});
 }
 

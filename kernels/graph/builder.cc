@@ -178,11 +178,17 @@ absl::StatusOr<Binding> Builder::Finish(Views outputs, absl::Span<const bool> ke
   binding_.outputs = std::move(outputs);
   DropDeadSteps(binding_);
   if (options_.optimize) {
-    for (const auto pass : {FuseGatherReduce, FuseGelu, FuseNormalization, FuseAttention,
-                            FuseEpilogues, FuseResiduals, FuseMaps}) {
-      pass(binding_);
-      DropDeadSteps(binding_);
+    const auto run = [&](std::initializer_list<void (*)(Binding&)> passes) {
+      for (const auto pass : passes) {
+        pass(binding_);
+        DropDeadSteps(binding_);
+      }
+    };
+    run({FuseGatherReduce, FuseGelu, FuseNormalization, FuseAttention});
+    if (options_.precision == Precision::kBFloat16 || options_.precision == Precision::kFloat16) {
+      run({NarrowAttention, FuseNormalizedSums});
     }
+    run({FuseEpilogues, FuseResiduals, FuseMaps});
   }
   PlanMemory(binding_, options_.optimize);
   // Bindings are cached by their size, and most of what these two once held is gone.

@@ -71,7 +71,7 @@ View PoolAxes(Builder& b, Pooling pooling, View x, const Window& window, View* i
     if (pooling == Pooling::kMax) return ReducePlanes(b, FoldOp::kMax, x);
     return ReducePlanes(b, pooling == Pooling::kSum ? FoldOp::kSum : FoldOp::kMean, x);
   }
-  if (indices == nullptr && x.dtype == DType::kFloat32 && KeepsChannelsLast(b, x) &&
+  if (indices == nullptr && x.dtype == DType::kFloat32 && KeepsChannelsLast(x) &&
       Product(window.kernel, 0, 2) <= PoolChannels::kMostTaps) {
     return PoolChannelsLast(b, pooling, x, window);
   }

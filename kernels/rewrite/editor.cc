@@ -73,11 +73,13 @@ Editor::Editor(const Editable& program, const Registry& registry, const PlanOpti
     }
   }
   for (const std::string_view name : graph_.outputs) ++values_[name].readers;
-  // Without names for its outputs, a graph's last node must stay the last.
-  if (!graph_.outputs.empty()) FindOrder();
+  Reorder();
 }
 
-void Editor::FindOrder() {
+void Editor::Reorder() {
+  order_.clear();
+  // Without names for its outputs, a graph's last node must stay the last.
+  if (graph_.outputs.empty() || !status_.ok()) return;
   std::vector<int> waiting(graph_.nodes.size());
   std::vector<std::vector<int>> followers(graph_.nodes.size());
   for (int i = 0; i < std::ssize(graph_.nodes); ++i) {

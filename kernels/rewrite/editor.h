@@ -36,6 +36,8 @@ class Editor {
 
   // The nodes, each after those whose results it reads.
   const std::vector<int>& order() const { return order_; }
+  // Makes order() hold for the graph as it is now.
+  void Reorder();
   // The operator's own name; empty if the node is gone, or has an operator of a rewrite's.
   std::string_view Op(int node) const;
   // The node that gives a value, or -1.
@@ -66,8 +68,10 @@ class Editor {
   // Makes `node` another operator with the same results. `schema` lives for ever, or is the
   // registry's. Nodes and constants that lose their last reader go at once.
   void Replace(int node, const Schema& schema, absl::Span<const Given> arguments);
-  // A further node, which order() leaves out. Returns the name of its one result.
+  // A further node, which order() lacks until Reorder. Returns the name of its one result.
   std::string_view Add(const Schema& schema, absl::Span<const Given> arguments);
+  // A run may still ask for this value once no node reads it.
+  void Keep(std::string_view value) { ++values_[value].readers; }
   // Two nodes change numbers and names, by which errors and plans know them, and nothing else.
   void Exchange(int first, int second);
   const Schema& Find(std::string_view op) const;
@@ -93,7 +97,6 @@ class Editor {
                           absl::Span<const std::string_view> results) const;
   bool Charge(const Tensor& tensor) const;
 
-  void FindOrder();
   void CountReads(const GraphNode& node);
   void Release(GraphNode old);
   void FreeInput(int input);

@@ -17,7 +17,10 @@ absl::Status Rewrite(const Editable& program, const Registry& registry,
     PackConvolutions(editor);
     PackProducts(editor);
   } else {
-    RoundProducts(editor);
+    for (const auto rule : {JoinSiblingProducts, RoundProducts, TurnConvolutions}) {
+      editor.Reorder();
+      rule(editor);
+    }
   }
   return editor.status();
 }

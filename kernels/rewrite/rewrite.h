@@ -24,10 +24,10 @@ struct Editable {
   bool shared = false;  // Another graph borrows the same constants.
 };
 
-// Folds batch norms into convolutions, rounds weights to the options' precision and, if the options
-// are `host_only`, packs them. The graph must then be compiled with these options. Its nodes and
-// inputs keep their numbers. A graph that does not compile is left as it is. Fails only for lack of
-// memory.
+// Folds batch norms into convolutions, rounds weights to the options' precision, and lays them out
+// for the CPU if the options are `host_only`, else for GPUs. The graph must then be compiled with
+// these options. Its nodes and inputs keep their numbers. A graph that does not compile is left as
+// it is. Fails only for lack of memory.
 absl::Status Rewrite(const Editable& program, const Registry& registry, const PlanOptions& options);
 
 }  // namespace tensord

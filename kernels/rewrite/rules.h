@@ -13,8 +13,12 @@ void FoldBatchNorms(Editor& editor);
 void PackConvolutions(Editor& editor);
 void PackProducts(Editor& editor);
 
-// For GPUs: where the precision is a half float, products with constant weights compute in it.
+// For GPUs.
+void JoinSiblingProducts(Editor& editor);
+// Where the precision is a half float, products with constant weights compute in it.
 void RoundProducts(Editor& editor);
+// Puts the channels last, where tensor cores may convolve.
+void TurnConvolutions(Editor& editor);
 
 // What weights are packed as, under the editor's precision.
 DType PanelType(const Editor& editor);

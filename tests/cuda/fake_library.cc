@@ -19,13 +19,16 @@ constexpr size_t kWorkspaceBytes = 1000;
 struct Extents {
   DType dtype, out_dtype;
   int64_t a, b, out;  // In elements.
+  int64_t bias;
+  cuda::Finishing finishing;
 };
 
 Extents ExtentsOf(const Gemm& gemm) {
   const auto extent = [&](const Gemm::Matrix& m) {
     return (gemm.batch - 1) * m.batch_stride + (m.columns - 1) * m.leading + m.rows;
   };
-  return {gemm.dtype, gemm.out_dtype, extent(gemm.a), extent(gemm.b), extent(gemm.out)};
+  return {gemm.dtype,       gemm.out_dtype, extent(gemm.a), extent(gemm.b),
+          extent(gemm.out), gemm.out.rows,  gemm.finishing};
 }
 
 int64_t Count(const Correlation& p, const std::array<int, 5>& sizes, int from = 0) {
@@ -34,8 +37,13 @@ int64_t Count(const Correlation& p, const std::array<int, 5>& sizes, int from = 
 }
 
 Extents ExtentsOf(const Correlation& p) {
-  return {p.dtype, p.dtype, Count(p, p.backward ? p.features : p.image), Count(p, p.filter),
-          Count(p, p.backward ? p.image : p.features)};
+  return {p.dtype,
+          p.dtype,
+          Count(p, p.backward ? p.features : p.image),
+          Count(p, p.filter),
+          Count(p, p.backward ? p.image : p.features),
+          p.filter[0],
+          p.finishing};
 }
 
 // What the real ones refuse, or would go wrong with.
@@ -58,6 +66,7 @@ bool IsValid(const Correlation& p, const Arguments& at) {
   const auto aligned = [](const std::byte* address) {
     return reinterpret_cast<uintptr_t>(address) % 16 == 0;
   };
+  if (p.finishing.any() && !(p.channels_last && p.finishing.bias)) return false;
   return p.image[1] == p.filter[1] * p.groups && p.features[1] == p.filter[0] && aligned(at.a) &&
          aligned(at.b) && aligned(at.out);
 }
@@ -93,20 +102,28 @@ int64_t Joined(const Correlation& p, int64_t place, int64_t tap, bool wrong) {
   return joined;
 }
 
+// Where an element lies that would be at `index` with the channels first.
+int64_t Stored(const Correlation& p, const std::array<int, 5>& sizes, int64_t index) {
+  if (!p.channels_last) return index;
+  const int64_t area = int64_t{sizes[2]} * sizes[3];
+  return (index / area / sizes[1] * area + index % area) * sizes[1] + index / area % sizes[1];
+}
+
 void Accumulate(const Correlation& p, const Sums& a, const Sums& b, bool wrong, Sums& out) {
   const int64_t places = Count(p, p.features, 2);
   const int64_t taps = Count(p, p.filter, 2);
   const int64_t area = Count(p, p.image, 2);
   for (int64_t feature = 0, end = Count(p, p.features); feature < end; ++feature) {
+    const int64_t stored = Stored(p, p.features, feature);
     const int64_t filter = feature / places % p.filter[0];
     const int64_t first_channel = feature / places / p.filter[0] * p.image[1] +
                                   filter / (p.filter[0] / p.groups) * p.filter[1];
     for (int64_t tap = 0; tap < taps; ++tap) {
       const int64_t joined = Joined(p, feature % places, tap, wrong);
       for (int64_t channel = 0; joined >= 0 && channel < p.filter[1]; ++channel) {
-        const int64_t pixel = (first_channel + channel) * area + joined;
-        const double weight = b[(filter * p.filter[1] + channel) * taps + tap];
-        out[p.backward ? pixel : feature] += a[p.backward ? feature : pixel] * weight;
+        const int64_t pixel = Stored(p, p.image, (first_channel + channel) * area + joined);
+        const double weight = b[Stored(p, p.filter, (filter * p.filter[1] + channel) * taps + tap)];
+        out[p.backward ? pixel : stored] += a[p.backward ? stored : pixel] * weight;
       }
     }
   }
@@ -134,9 +151,16 @@ void Compute(const cuda::LibraryProblem& problem, const Extents& extents, const 
   Sums out(extents.out);
   std::visit([&](const auto& p) { Accumulate(p, a, b, mode == Mode::kIgnoresBatchStrides, out); },
              problem);
+  const cuda::Finishing& finishing = extents.finishing;
+  const Sums bias = Read(extents.out_dtype, at.bias, finishing.bias ? extents.bias : 0, false);
+  const Sums addend = Read(extents.out_dtype, at.addend, finishing.addend ? extents.out : 0, false);
   VisitDType(extents.out_dtype, [&](auto element) {
     for (size_t i = 0; i < out.size(); ++i) {
-      element = ConvertElement<decltype(element)>(at.alpha * out[i]);
+      double y = at.alpha * out[i];
+      if (finishing.bias) y += bias[i % bias.size()];
+      if (finishing.addend) y += addend[i];
+      if (finishing.relu && (mode == Mode::kRectifiesNan ? !(y > 0) : y < 0)) y = 0;
+      element = ConvertElement<decltype(element)>(y);
       std::memcpy(at.out + i * sizeof(element), &element, sizeof(element));
     }
   });
@@ -150,6 +174,8 @@ class FakeLibrary final : public cuda::Library {
   absl::StatusOr<std::unique_ptr<cuda::LibraryCall>> Prepare(const cuda::LibraryProblem& problem,
                                                              cuda::Stream /*stream*/) override {
     if (mode_ == Mode::kTakesNothing) return nullptr;
+    const bool finishes = std::visit([](const auto& p) { return p.finishing.any(); }, problem);
+    if (mode_ == Mode::kCannotFinish && finishes) return nullptr;
     return std::make_unique<Call>(*this, problem);
   }
 
@@ -171,13 +197,16 @@ class FakeLibrary final : public cuda::Library {
       if (mode == Mode::kFailsOnLargeOutputs && extents.out > kLargeFakeOutput) {
         return absl::InternalError("the execution failed");
       }
-      library_.enqueue_(
-          stream,
-          {{at.a, extents.a * SizeOf(extents.dtype), false},
-           {at.b, extents.b * SizeOf(extents.dtype), false},
-           {at.out, extents.out * SizeOf(extents.out_dtype), true},
-           {at.workspace, kWorkspaceBytes, true}},
-          [problem = problem_, extents, at, mode] { Compute(problem, extents, at, mode); });
+      const size_t size = SizeOf(extents.out_dtype);
+      std::vector<Hazards::Access> uses = {{at.a, extents.a * SizeOf(extents.dtype), false},
+                                           {at.b, extents.b * SizeOf(extents.dtype), false},
+                                           {at.out, extents.out * size, true},
+                                           {at.workspace, kWorkspaceBytes, true}};
+      if (extents.finishing.bias) uses.push_back({at.bias, extents.bias * size, false});
+      if (extents.finishing.addend) uses.push_back({at.addend, extents.out * size, false});
+      library_.enqueue_(stream, std::move(uses), [problem = problem_, extents, at, mode] {
+        Compute(problem, extents, at, mode);
+      });
       return absl::OkStatus();
     }
 

@@ -15,6 +15,8 @@ enum class FakeLibraryMode : uint8_t {
   kRight,
   kRoundsToTf32,
   kIgnoresBatchStrides,  // And dilations.
+  kRectifiesNan,         // Its ReLU gives 0 for one.
+  kCannotFinish,         // It has no algorithm with a bias, an addend or a ReLU.
   kTakesNothing,
   kFailsOnLargeOutputs,  // Of more than kLargeFakeOutput elements, which no trial has.
 };

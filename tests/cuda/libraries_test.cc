@@ -1,9 +1,10 @@
 // How a device uses cuBLASLt and cuDNN, with fakes in their place.
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/cuda/libraries/library_step.h"
 #include "kernels/cuda/libraries/trials.h"
-#include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
 #include "tests/cuda/device_fixture.h"
 #include "tests/kernels/case_builder.h"
 
@@ -39,6 +40,19 @@ KernelCase Convolve(int64_t outputs = 8) {
   });
 }
 
+// With a bias, a residual and a ReLU, and a NaN among its inputs.
+KernelCase Residual(int64_t taps) {
+  return Case([=](CaseBuilder& b) {
+    const DType half = DType::kFloat16;
+    const auto input = [&](const Shape& shape) { return b.Input(half, shape, Values::kModerate); };
+    const View x = input({1, 4, 5, 8});
+    std::memset(b.data(x), 0xff, SizeOf(half));
+    b.Apply(ConvolutionNhwc{{{1, 1}, {1, 1}, {taps / 2, taps / 2}, 1, false, Epilogue::kRelu}},
+            {x, input({16, taps, taps, 8}), input({16}), input({1, 4, 5, 16})}, half,
+            {1, 4, 5, 16});
+  });
+}
+
 class Libraries : public CudaDevice {
  protected:
   Accelerator& OpenWith(FakeLibraryMode mode) {
@@ -60,6 +74,23 @@ class Libraries : public CudaDevice {
   bool Serves(const KernelCase& kernel_case) {
     Check(kernel_case);
     return Check(kernel_case) == 1;
+  }
+
+  // How many kernels follow the library's call.
+  int KernelsAfter(const KernelCase& kernel_case) {
+    EXPECT_TRUE(Serves(kernel_case));
+    const int before = runtime->counts().launches;
+    Check(kernel_case);
+    return runtime->counts().launches - before;
+  }
+
+  void ExpectKernelsAfter(FakeLibraryMode mode, int count) {
+    tuning.recorded_launches = 0;
+    OpenWith(mode);
+    for (const KernelCase& c : {Product(DType::kFloat16), Residual(1), Residual(3)}) {
+      EXPECT_EQ(KernelsAfter(c), count);
+    }
+    EXPECT_THAT(warnings.Take(), IsEmpty());
   }
 };
 
@@ -83,6 +114,18 @@ TEST_F(Libraries, AreTriedOnceForEachDType) {
     EXPECT_EQ(Check(Product(dtype, 10)), 1) << DTypeName(dtype);
   }
   EXPECT_THAT(warnings.Take(), IsEmpty());
+}
+
+TEST_F(Libraries, AddTermsAndRectifyWithinTheirCall) {
+  ExpectKernelsAfter(FakeLibraryMode::kRight, 0);
+}
+
+TEST_F(Libraries, AReluThatLosesNanIsLeftToAMap) {
+  ExpectKernelsAfter(FakeLibraryMode::kRectifiesNan, 1);
+}
+
+TEST_F(Libraries, OneThatCannotFinishStillSums) {
+  ExpectKernelsAfter(FakeLibraryMode::kCannotFinish, 1);
 }
 
 TEST_F(Libraries, LeaveUnevenPaddingToThePlainKernel) {
@@ -184,10 +227,14 @@ TEST(RealLibraries, HaveEveryFunctionThatIsCalled) {
 TEST(RealLibraries, CudnnAcceptsTheDescriptorsOfEveryTrial) {
   const absl::StatusOr<std::unique_ptr<cuda::Library>> cudnn = cuda::OpenCudnn();
   if (!cudnn.ok()) GTEST_SKIP() << "cuDNN cannot be used: " << cudnn.status().message();
-  const std::array<std::byte*, 3> aligned = {};
+  const std::array<std::byte*, 4> aligned = {};
   for (const DType dtype : {DType::kFloat32, DType::kFloat64, DType::kFloat16, DType::kBFloat16}) {
-    for (const Step& trial : cuda::TrialSteps(cuda::LibraryUse::kConvolution, dtype)) {
-      const auto step = cuda::ToLibraryStep(trial, {.inputs = aligned, .outputs = aligned}, false);
+    std::vector<Step> trials = cuda::TrialSteps(cuda::LibraryUse::kConvolution, dtype);
+    std::ranges::move(cuda::TrialSteps(cuda::LibraryUse::kChannelsLast, dtype),
+                      std::back_inserter(trials));
+    for (const Step& trial : trials) {
+      const auto step = cuda::ToLibraryStep(trial, {.inputs = aligned, .outputs = aligned}, false,
+                                            cuda::Fusing::kTermsAndRelu);
       const absl::Status status = (*cudnn)->Prepare(step.value().problem, nullptr).status();
       EXPECT_TRUE(status.ok() || status.message().starts_with("cudnnCreate:")) << status;
     }

@@ -2,7 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/graph/primitives/attention.h"
-#include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/channels_last.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
+#include "kernels/graph/primitives/normalize_sum.h"
 #include "tests/kernels/case_builder.h"
 #include "tests/kernels/reference.h"
 
@@ -185,6 +187,78 @@ void AddConvolutionCases(CaseTable& table) {
   for (const ConvolutionCase& p : cases) AddConvolution(table, DType::kFloat32, p);
 }
 
+void AddChannelsLastCases(CaseTable& table) {
+  const Convolution same = {{1, 1}, {1, 1}, {1, 1}, 1, false, Epilogue::kRelu};
+  const std::vector<ConvolutionCase> cases = {
+      {{2, 5, 6, 8}, {16, 3, 3, 8}, {2, 5, 6, 16}, same, Size::kSprinkled},
+      {{2, 5, 6, 4}, {6, 3, 2, 2}, {2, 3, 8, 6}, {{2, 1}, {1, 2}, {1, 2}, 2}},
+      {{1, 7, 8, 3},
+       {5, 3, 3, 3},
+       {1, 3, 4, 5},
+       {{2, 2}, {1, 1}, {0, 0}, 1, false, Epilogue::kTanh}},
+      {{2, 3, 5, 16},
+       {24, 1, 1, 16},
+       {2, 3, 5, 24},
+       {{1, 1}, {1, 1}, {0, 0}, 1, false, Epilogue::kRelu},
+       Size::kSprinkled},
+      {{1, 4, 5, 8}, {8, 1, 1, 8}, {1, 2, 3, 8}, {{2, 2}, {1, 1}, {0, 0}}},
+      {{1, 4, 5, 8},
+       {8, 3, 3, 1},
+       {1, 4, 5, 8},
+       {{1, 1}, {1, 1}, {1, 1}, 8, false, Epilogue::kGelu}}};
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    bool adds = dtype == DType::kFloat16;
+    for (const ConvolutionCase& p : cases) {
+      adds = !adds;
+      const std::string name = absl::StrCat("convolution_nhwc/", dtype, "/", FormatDims(p.x),
+                                            FormatDims(p.w), adds ? ",add" : "");
+      Add(table, name, p.size, [=](CaseBuilder& c) {
+        Views inputs = {Operand(c, dtype, p.x, p.size, true), Operand(c, dtype, p.w, p.size),
+                        Operand(c, dtype, {p.w[0]}, p.size)};
+        if (adds) inputs.push_back(Operand(c, dtype, p.out, p.size));
+        c.Apply(ConvolutionNhwc{p.op}, inputs, dtype, p.out);
+      });
+    }
+  }
+  for (const Pooling pooling :
+       {Pooling::kMax, Pooling::kSum, Pooling::kMean, Pooling::kMeanWithPads}) {
+    table.Add(absl::StrCat("pool_channels/float32/", static_cast<int>(pooling)),
+              [=](CaseBuilder& c) {
+                const int64_t channels = pooling == Pooling::kSum ? 7 : 12;
+                // The first row of windows lies wholly in the padding.
+                const PoolWindows op = {pooling, 2, {7, 5, 3, 2, 1, 3}, {6, 6, 2, 1, 2, 1}};
+                c.Apply(PoolChannels{op},
+                        {c.Input(DType::kFloat32, {2, 7, 6, channels}, Values::kSprinkled)},
+                        DType::kFloat32, {2, 5, 6, channels});
+              });
+  }
+}
+
+void AddNormalizeSumCases(CaseTable& table) {
+  const auto add = [&](DType dtype, const Shape& shape, NormalizeSum op, double offset) {
+    table.Add(absl::StrCat("normalize_sum/", dtype, "/", FormatDims(shape)), [=](CaseBuilder& c) {
+      const DType f32 = DType::kFloat32;
+      Views inputs = {c.Input(dtype, shape, Values::kModerate),
+                      c.Input(f32, shape, Values::kModerate),
+                      c.Input(f32, {shape[1]}, Values::kModerate)};
+      for (int64_t j = 0; offset != 0 && j < shape[1]; ++j) {
+        StoreReal(f32, offset, c.data(inputs[1]) + j * sizeof(float));
+      }
+      if (op.rows.norm == Norm::kStandard) {
+        inputs.push_back(c.Input(f32, {shape[1]}, Values::kModerate));
+      }
+      Views outputs = {c.NewView(dtype, shape)};
+      if (op.gives_wide) outputs.push_back(c.NewView(f32, shape));
+      if (op.gives_sum) outputs.push_back(c.NewView(f32, shape));
+      c.AddStep(op, inputs, outputs);
+    });
+  };
+  add(DType::kFloat16, {3, 384}, {{Norm::kStandard, 1e-5}, true, false}, 1000);
+  add(DType::kBFloat16, {2, 4}, {{Norm::kStandard, 0.5}, true, true}, 0);
+  add(DType::kBFloat16, {2, 268}, {{Norm::kRootMeanSquare, 1e-5}, false, true}, 0);
+  add(DType::kFloat16, {1, NormalizeSum::kLongest}, {{Norm::kStandard, 1e-5}}, 0);
+}
+
 struct AttentionCase {
   std::string_view name;
   DType dtype;
@@ -192,22 +266,23 @@ struct AttentionCase {
   Shape v;
   Attention op;
   Shape mask;
-  bool bool_mask = false;
+  std::optional<DType> mask_dtype;  // If it is not q's.
 };
 
 View Mask(CaseBuilder& c, const AttentionCase& p) {
-  const View mask = c.Input(p.bool_mask ? DType::kBool : p.dtype, p.mask, Values::kModerate);
+  const View mask = c.Input(p.mask_dtype.value_or(p.dtype), p.mask, Values::kModerate);
+  const double hiding = mask.dtype == DType::kBool ? 0 : -INFINITY;
   // The first row is all hidden.
   for (int64_t i = 0; i < mask.size(); ++i) {
     if (i >= p.mask[3] && c.Below(4) != 0) continue;
-    StoreReal(mask.dtype, p.bool_mask ? 0 : -INFINITY, c.data(mask) + i * SizeOf(mask.dtype));
+    StoreReal(mask.dtype, hiding, c.data(mask) + i * SizeOf(mask.dtype));
   }
   return Spread(mask, {p.q[0], p.q[1], p.q[2], p.v[2]});
 }
 
 void AddAttentionCases(CaseTable& table) {
   const DType f32 = DType::kFloat32;
-  const std::vector<AttentionCase> cases = {
+  std::vector<AttentionCase> cases = {
       {"plain", f32, {1, 1, 7, 19}, {1, 1, 290, 5}, {.scale = 0.25}},
       {"one_query", f32, {1, 4, 1, 16}, {1, 2, 33, 131}, {.scale = 0.25, .softcap = 3}},
       {"causal",
@@ -217,15 +292,44 @@ void AddAttentionCases(CaseTable& table) {
        {.offset = 3, .right = 0, .heads_inside = true}},
       {"window", f32, {1, 2, 9, 4}, {1, 1, 6, 3}, {.left = 1, .right = 2, .heads_inside = true}},
       {"lengths", f32, {3, 1, 4, 4}, {3, 1, 9, 3}, {.right = 0, .has_lengths = true}, {1, 1, 4, 9}},
-      {"bool_mask", f32, {2, 2, 3, 4}, {2, 1, 37, 3}, {}, {2, 1, 1, 37}, true},
+      {"bool_mask", f32, {2, 2, 3, 4}, {2, 1, 37, 3}, {}, {2, 1, 1, 37}, DType::kBool},
       {"dots", f32, {1, 3, 1, 70}, {1, 1, 263, 107}, {.scale = 0.125}, {1, 3, 1, 263}},
       {"filter", f32, {2, 1, 9, 5}, {2, 1, 21, 35}, {.has_filter = true}, {2, 1, 9, 21}},
       {"adding", f32, {1, 1, 5, 4}, {1, 1, 18, 3}, {.masking = Masking::kAdding}, {1, 1, 5, 18}},
       {"guarded", f32, {1, 1, 2, 4}, {1, 1, 18, 3}, {.masking = Masking::kGuarded}, {1, 1, 2, 18}},
       {"mask_of_rows", f32, {1, 1, 9, 4}, {1, 1, 5, 3}, {}, {1, 1, 9, 1}},
       {"mask", DType::kFloat16, {1, 2, 3, 17}, {1, 1, 21, 18}, {.scale = 0.25}, {1, 2, 3, 21}},
-      {"bool_mask", DType::kBFloat16, {1, 1, 5, 4}, {1, 1, 3, 3}, {}, {1, 1, 5, 1}, true},
+      {"bool_mask", DType::kBFloat16, {1, 1, 5, 4}, {1, 1, 3, 3}, {}, {1, 1, 5, 1}, DType::kBool},
   };
+  // Aligned, these have the whole words that a GPU's faster kernels want.
+  const DType f16 = DType::kFloat16;
+  const DType bf16 = DType::kBFloat16;
+  const Attention plain = {.scale = 0.125};
+  const Attention causal = {.scale = 0.125, .offset = 5, .right = 0, .heads_inside = true};
+  const Attention window = {.scale = 0.25, .offset = 70, .left = 66, .right = 3};
+  const Attention lengths = {.scale = 0.25, .right = 0, .has_lengths = true};
+  const Attention filter = {.scale = 0.125, .has_filter = true, .masking = Masking::kAdding};
+  const Attention guarded = {.scale = 0.125, .masking = Masking::kGuarded};
+  cases.insert(
+      cases.end(),
+      {{"tiles", f32, {1, 2, 65, 20}, {1, 1, 131, 28}, causal},
+       {"tiles_window", f32, {1, 1, 130, 4}, {1, 1, 140, 40}, window},
+       {"tiles_wide", f32, {1, 1, 257, 4}, {1, 1, 20, 132}, guarded, {1, 1, 257, 20}},
+       {"tiles_filter", f32, {1, 1, 257, 8}, {1, 1, 9, 4}, filter, {1, 1, 257, 9}},
+       {"tiles_lengths", f32, {3, 2, 43, 4}, {3, 1, 9, 4}, lengths},
+       {"tiles_of_quads", bf16, {1, 1, 5, 12}, {1, 1, 8, 20}, plain, {1, 1, 5, 8}},
+       {"tiles", f16, {1, 2, 65, 24}, {1, 1, 131, 32}, causal},
+       {"tiles_window", bf16, {1, 1, 130, 40}, {1, 1, 140, 56}, window},
+       {"tiles_wide", f16, {1, 1, 258, 104}, {1, 1, 12, 128}, guarded, {1, 1, 258, 12}, f32},
+       {"tiles_filter", f16, {1, 1, 257, 64}, {1, 1, 9, 8}, filter, {1, 1, 257, 9}},
+       {"tiles_bool", bf16, {1, 4, 65, 8}, {1, 2, 8, 72}, plain, {1, 4, 1, 8}, DType::kBool},
+       {"tiles_lengths", bf16, {3, 2, 43, 8}, {3, 1, 9, 8}, lengths, {3, 1, 1, 9}},
+       {"rows", f32, {2, 2, 1, 24}, {2, 1, 150, 12}, guarded, {2, 1, 1, 150}},
+       {"rows_lengths", bf16, {3, 1, 2, 8}, {3, 1, 9, 8}, lengths, {1, 1, 2, 9}, f32},
+       {"rows_filter", f32, {1, 1, 3, 4}, {1, 1, 7, 128}, filter, {1, 1, 3, 7}},
+       {"rows_capped", f16, {1, 2, 2, 256}, {1, 1, 40, 136}, {.scale = 0.0625, .softcap = 3}},
+       {"rows_in_pieces", f16, {1, 2, 1, 16}, {1, 1, 790, 24}, plain},
+       {"rows_in_pieces", f32, {1, 1, 2, 8}, {1, 1, 600, 4}, {.offset = 400, .left = 90}}});
   for (const AttentionCase& p : cases) {
     table.Add(absl::StrCat("attention/", p.dtype, "/", p.name), [=](CaseBuilder& c) {
       Views inputs;
@@ -257,6 +361,8 @@ void AddContractionCases(CaseTable& table) {
   AddProductCases(table);
   AddGroupedCases(table);
   AddConvolutionCases(table);
+  AddChannelsLastCases(table);
+  AddNormalizeSumCases(table);
   AddAttentionCases(table);
 }
 

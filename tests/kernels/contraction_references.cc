@@ -3,7 +3,9 @@
 #include <numeric>
 
 #include "kernels/graph/primitives/attention.h"
-#include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/channels_last.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
+#include "kernels/graph/primitives/normalize_sum.h"
 #include "kernels/graph/primitives/packed.h"
 #include "tests/kernels/reference.h"
 
@@ -58,14 +60,17 @@ class Sums {
       const double spread = std::isfinite(magnitude_) ? magnitude_ : 0;
       // The 1e-4 covers float16's subnormals.
       data_.SetReal(0, element, value,
-                    8 * working * spread + Epsilon(dtype_) * (std::abs(value) + 1e-4));
+                    8 * working * spread + Epsilon(dtype_) * (std::abs(value) + rounded_ + 1e-4));
     } else {
       if (adds) bits_ += data_.Integer(2, *addend);
       data_.SetInteger(0, element, static_cast<int64_t>(bits_));
     }
-    sum_ = magnitude_ = 0;
+    sum_ = magnitude_ = rounded_ = 0;
     bits_ = 0;
   }
+
+  // The sum so far may be rounded to the dtype.
+  void PermitRounding() { rounded_ = std::isfinite(sum_) ? std::abs(sum_) : 0; }
 
   void AddReal(double term) {
     sum_ += term;
@@ -80,6 +85,7 @@ class Sums {
   const std::vector<double> y_;
   double sum_ = 0;
   double magnitude_ = 0;
+  double rounded_ = 0;
   uint64_t bits_ = 0;
 };
 
@@ -185,6 +191,77 @@ void ReferenceConvolution(const Convolution& op, StepData& data) {
   }
 }
 
+void ReferenceNhwc(const ConvolutionNhwc& op, StepData& data) {
+  const Shape& x = data.input(0).shape;
+  const Shape& w = data.input(1).shape;
+  const Shape& y = data.output(0).shape;
+  Sums sums(data);
+  for (int64_t i = 0; i < data.output(0).size(); ++i) {
+    const int64_t filter = i % y[3];
+    const int64_t place = i / y[3];
+    for (int64_t tap = 0; tap < w[1] * w[2]; ++tap) {
+      const int64_t row =
+          place / y[2] % y[1] * op.strides[0] - op.pads[0] + tap / w[2] * op.dilations[0];
+      const int64_t column =
+          place % y[2] * op.strides[1] - op.pads[1] + tap % w[2] * op.dilations[1];
+      if (row < 0 || row >= x[1] || column < 0 || column >= x[2]) continue;
+      const int64_t pixel = (place / y[2] / y[1] * x[1] + row) * x[2] + column;
+      for (int64_t c = 0; c < w[3]; ++c) {
+        sums.AddProduct(pixel * x[3] + filter / (w[0] / op.groups) * w[3] + c,
+                        (filter * w[1] * w[2] + tap) * w[3] + c);
+      }
+    }
+    sums.PermitRounding();
+    if (data.step().inputs.size() > ConvolutionNhwc::kAddend) sums.AddReal(data.Real(3, i));
+    sums.Store(i, op.epilogue, filter);
+  }
+}
+
+void ReferencePoolChannels(const PoolChannels& pool, StepData& data) {
+  const auto& [pooling, planes, rows, columns] = pool.windows;
+  const int64_t channels = data.input(0).shape[3];
+  for (int64_t i = 0; i < data.output(0).size(); ++i) {
+    const int64_t place = i / channels;
+    double largest = -INFINITY, sum = 0, inside = 0;
+    for (int64_t tap = 0; tap < rows.kernel * columns.kernel; ++tap) {
+      const int64_t row = rows.Position(place / columns.count % rows.count, tap / columns.kernel);
+      const int64_t column = columns.Position(place % columns.count, tap % columns.kernel);
+      if (row < 0 || row >= rows.size || column < 0 || column >= columns.size) continue;
+      const int64_t line = place / columns.count / rows.count * rows.size + row;
+      const double x = data.Real(0, (line * columns.size + column) * channels + i % channels);
+      if (x > largest || std::isnan(x)) largest = x;
+      sum += x;
+      ++inside;
+    }
+    if (pooling == Pooling::kMean) sum /= inside;
+    if (pooling == Pooling::kMeanWithPads) sum /= static_cast<double>(rows.kernel * columns.kernel);
+    data.SetReal(0, i, pooling == Pooling::kMax ? largest : sum,
+                 pooling == Pooling::kMax ? 0 : 1e-5);
+  }
+}
+
+void ReferenceNormalizeSum(const NormalizeSum& op, StepData& data) {
+  const int64_t length = data.input(0).shape[1];
+  const auto count = static_cast<double>(length);
+  const bool shifts = data.step().inputs.size() > NormalizeSum::kBias;
+  for (int64_t first = 0; first < data.input(0).size(); first += length) {
+    std::vector<double> row(length);
+    for (int64_t j = 0; j < length; ++j) {
+      row[j] = static_cast<float>(data.Real(0, first + j) + data.Real(1, first + j));
+      if (op.gives_sum) data.SetReal(op.gives_wide ? 2 : 1, first + j, row[j], 1e-30);
+    }
+    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / count;
+    for (double& x : row) x -= op.rows.norm == Norm::kStandard ? mean : 0;
+    const double variance = std::inner_product(row.begin(), row.end(), row.begin(), 0.0) / count;
+    for (int64_t j = 0; j < length; ++j) {
+      const double y = row[j] / std::sqrt(variance + op.rows.epsilon) * data.Real(2, j) +
+                       (shifts ? data.Real(3, j) : 0);
+      data.SetReal(0, first + j, y, 1e-5 + Epsilon(data.output(0).dtype) * std::abs(y));
+      if (op.gives_wide) data.SetReal(1, first + j, y, 1e-5);
+    }
+  }
+}
+
 // By Leibniz's sum over the permutations.
 void ReferenceDeterminant(const Determinant& /*op*/, StepData& data) {
   const int64_t n = data.input(0).shape[1];
@@ -224,6 +301,7 @@ void ReferenceAttention(const Attention& op, StepData& data) {
         op.has_lengths ? data.Integer(3 + op.has_mask + op.has_filter, batch) : keys;
     const int64_t at = row % queries + (op.has_lengths ? length - queries : op.offset);
     std::vector<double> sums(width);
+    std::vector<double> magnitudes(width);
     double total = 0;
     for (int64_t j = 0; j < std::min(keys, length); ++j) {
       double bias = op.has_mask ? data.Real(3, row * keys + j) : 0;
@@ -240,14 +318,18 @@ void ReferenceAttention(const Attention& op, StepData& data) {
       if (op.has_filter && data.Real(Attention::kFilter, row * keys + j) == 0) score = 0;
       const double weight = std::exp(score + bias);
       total += weight;
-      for (int64_t c = 0; c < width; ++c) sums[c] += weight * v[(first_key + j) * width + c];
+      for (int64_t c = 0; c < width; ++c) {
+        sums[c] += weight * v[(first_key + j) * width + c];
+        magnitudes[c] += weight * std::abs(v[(first_key + j) * width + c]);
+      }
     }
     const int64_t place =
         op.heads_inside ? (batch * queries + row % queries) * heads + row / queries % heads : row;
     for (int64_t c = 0; c < width; ++c) {
       const double value = total == 0 && op.masking != Masking::kAdding ? 0 : sums[c] / total;
-      data.SetReal(0, place * width + c, value,
-                   1e-4 + Epsilon(data.output(0).dtype) * std::abs(value));
+      // Each weight may be rounded to the dtype, and then the result is.
+      const double rounded = total == 0 ? 0 : magnitudes[c] / total / 2 + std::abs(value);
+      data.SetReal(0, place * width + c, value, 1e-4 + Epsilon(data.output(0).dtype) * rounded);
     }
   }
 }
@@ -260,6 +342,9 @@ void AddContractionReferences(ReferenceSet& references) {
   references.Add<PackedIntegerProduct>(ReferencePackedInteger);
   references.Add<GroupedProduct>(ReferenceGrouped);
   references.Add<Convolution>(ReferenceConvolution);
+  references.Add<ConvolutionNhwc>(ReferenceNhwc);
+  references.Add<PoolChannels>(ReferencePoolChannels);
+  references.Add<NormalizeSum>(ReferenceNormalizeSum);
   references.Add<Determinant>(ReferenceDeterminant);
   references.Add<Attention>(ReferenceAttention);
 }

@@ -194,7 +194,7 @@ def test_half_precision_rounds_operands_and_results(beside_gpus, rng, precision,
     program = beside_gpus.load("half", source, device=home, precision=precision)
     half = HALVES[precision]
     plan = beside_gpus.explain(program, x, device="cuda")
-    sums = [step for step in plan.steps if step.kernel in ("convolution", "matmul")]
+    sums = [step for step in plan.steps if step.kernel in ("convolution_nhwc", "matmul")]
     assert [step.outputs[0].dtype for step in sums] == [precision] * 2
     assert [step.origin for step in sums] == ['conv ("h")', 'mat_mul ("y")']
     expected = (np.einsum("bchw,fc->bfhw", x, w[:, :, 0, 0]) + bias[:, None, None]) @ v

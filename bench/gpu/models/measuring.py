@@ -25,6 +25,8 @@ import tensord
 from tensord.v1 import tensor_service_pb2 as pb
 
 ROUNDS, CALLS = 3, 5
+# Enough runs for the server to record a recurring job as a graph.
+WARM_UP = 10
 # Of the largest magnitude in PyTorch's float32 result.
 TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 
@@ -122,6 +124,8 @@ def measure(served: Served, case: Case, request: pb.RunRequest) -> tuple[bool, s
         timers = [partial(served.job_time, request), *(partial(host_time, p) for p in peers)]
     else:
         timers = [partial(served.gpu_time, request), *(partial(event_time, p) for p in peers)]
+    for _ in range(WARM_UP):
+        served.run(request)
     ours, *theirs = interleaved(timers)
     whole = statistics.median(host_time(partial(served.run, request)) for _ in range(CALLS))
     found = torch.from_numpy(served.server.client.get("out/0").copy()).to(served.device)

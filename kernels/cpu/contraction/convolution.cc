@@ -298,6 +298,12 @@ void RunConvolution(const Context& context, const Step& step, const Convolution&
   }
 }
 
+}  // namespace
+
+void ConvolveFloats(const Context& context, const Geometry& g, const ConvolutionData<float>& data) {
+  Convolve(context, g, data);
+}
+
 size_t ConvolutionScratch(const Step& step, const Convolution& op, int threads) {
   const Geometry g(step, op);
   const DType dtype = step.outputs[0].dtype;
@@ -311,8 +317,6 @@ size_t ConvolutionScratch(const Step& step, const Convolution& op, int threads) 
   }
   return bytes;
 }
-
-}  // namespace
 
 Geometry::Geometry(const Step& step, const Convolution& op)
     : op(op),

@@ -53,6 +53,10 @@ inline Interval Inside(int64_t first, int64_t step, int64_t count, int64_t size)
   return {std::min(begin, end), end};
 }
 
+// By the way that suits the sizes best.
+size_t ConvolutionScratch(const Step& step, const Convolution& op, int threads);
+void ConvolveFloats(const Context& context, const Geometry& g, const ConvolutionData<float>& data);
+
 // Each way but the general one says how much scratch memory it needs, which is 0 if it does not
 // suit the sizes.
 

@@ -98,8 +98,14 @@ TENSORD_DEVICE int64_t Source(const ConvolutionParameters& p, int64_t place, int
   return source;
 }
 
+TENSORD_DEVICE int64_t Element(const ConvolutionParameters& p, int64_t image, int64_t channel,
+                               int64_t channels, int64_t place, int64_t places) {
+  return p.channels_last ? (image * places + place) * channels + channel
+                         : (image * channels + channel) * places + place;
+}
+
 template <typename T>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, 1)
     Convolve(const __grid_constant__ ConvolutionParameters p) {
   if (Skipped(p.guard)) return;
   for (int64_t tile = blockIdx.x; tile < p.tiles.count; tile += gridDim.x) {
@@ -107,10 +113,10 @@ __global__ void __launch_bounds__(kBlock)
     const int64_t group = at.matrix;
     const int64_t filters = p.tiles.m;
     const auto load_weight = [&](int i, int64_t k) {
-      if (!p.transposed) {
-        return LoadTerm<T>(p.dtype, p.w, (group * filters + at.row + i) * p.tiles.k + k);
-      }
+      const int64_t row = (group * filters + at.row + i) * p.tiles.k;
+      if (!p.transposed && !p.channels_last) return LoadTerm<T>(p.dtype, p.w, row + k);
       const int64_t tap = TakeDigit(k, p.taps);
+      if (p.channels_last) return LoadTerm<T>(p.dtype, p.w, row + tap * p.channels + k);
       return LoadTerm<T>(p.dtype, p.w,
                          ((group * p.channels + k) * filters + at.row + i) * p.taps.value + tap);
     };
@@ -119,8 +125,9 @@ __global__ void __launch_bounds__(kBlock)
       const int64_t place = TakeDigit(image, p.places);
       const int64_t source = Source(p, place, TakeDigit(k, p.taps));
       if (source < 0) return T{0};
-      return LoadTerm<T>(p.dtype, p.x,
-                         ((image * p.groups + group) * p.channels + k) * p.plane + source);
+      return LoadTerm<T>(
+          p.dtype, p.x,
+          Element(p, image, group * p.channels + k, p.groups * p.channels, source, p.plane));
     };
     TileSums<T> sums;
     AddTileProduct(MakeFactor(filters - at.row, true, load_weight),
@@ -129,8 +136,9 @@ __global__ void __launch_bounds__(kBlock)
       const int64_t place = TakeDigit(image, p.places);
       const int64_t filter = group * filters + row;
       if (p.bias != nullptr) sum += LoadTerm<T>(p.dtype, p.bias, filter);
-      StoreSum(p.dtype, p.out, (image * p.groups * filters + filter) * p.places.value + place,
-               Finished(p.epilogue, sum));
+      const int64_t to = Element(p, image, filter, p.groups * filters, place, p.places.value);
+      if (p.addend != nullptr) sum += LoadTerm<T>(p.dtype, p.addend, to);
+      StoreSum(p.dtype, p.out, to, Finished(p.epilogue, sum));
     });
   }
 }

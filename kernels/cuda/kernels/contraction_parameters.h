@@ -3,7 +3,6 @@
 #define TENSORD_KERNELS_CUDA_KERNELS_CONTRACTION_PARAMETERS_H_
 
 #include "kernels/cuda/kernels/parameters.h"
-#include "kernels/graph/primitives/attention.h"
 #include "kernels/graph/primitives/contraction.h"
 
 namespace tensord::cuda {
@@ -66,7 +65,8 @@ struct ConvolutionParameters {
   ProductTiles tiles;
   const std::byte* x;
   const std::byte* w;
-  const std::byte* bias;  // May be null.
+  const std::byte* bias;    // May be null.
+  const std::byte* addend;  // Like out; or null.
   std::byte* out;
   int64_t groups;
   int64_t channels;  // Of one group.
@@ -76,6 +76,7 @@ struct ConvolutionParameters {
   DType dtype;
   Epilogue epilogue;
   bool transposed;
+  bool channels_last;
   int rank;
   Axis axes[kMostOuterAxes];  // The innermost first.
   Guard guard;
@@ -107,40 +108,6 @@ struct DeterminantParameters {
   Guard guard;
 };
 const void* DeterminantKernel();
-
-// A block takes kProductTile rows of a group of heads that share their keys, where row r is query
-// r / heads of head r % heads, and this much of the values' width.
-inline constexpr int kAttentionWidth = 2 * kProductTile;
-
-struct AttentionParameters {
-  struct Operand {
-    const std::byte* data;
-    int64_t strides[4];
-  };
-
-  Attention op;
-  Operand q;
-  Operand k;
-  Operand v;
-  Operand mask;
-  Operand filter;
-  const int64_t* lengths;
-  std::byte* out;
-  int64_t out_strides[3];
-  int64_t queries;
-  int64_t keys;
-  int64_t depth;
-  int64_t width;
-  Divisor heads;  // Of one group.
-  Divisor kv_heads;
-  Divisor across;
-  Divisor down;
-  int64_t tiles;
-  DType dtype;
-  DType mask_dtype;
-  Guard guard;
-};
-const void* AttentionKernel();
 
 }  // namespace tensord::cuda
 

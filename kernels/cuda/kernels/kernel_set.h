@@ -49,6 +49,7 @@ class KernelSet : public KernelTable {
 };
 
 // Each group's file adds its kernels.
+void AddAttentionKernels(KernelSet& kernels);
 void AddCheckKernels(KernelSet& kernels);
 void AddContractionKernels(KernelSet& kernels);
 void AddMapKernels(KernelSet& kernels);

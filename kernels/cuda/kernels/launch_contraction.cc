@@ -1,5 +1,8 @@
 #include "kernels/cuda/kernels/contraction_parameters.h"
 #include "kernels/cuda/kernels/kernel_set.h"
+#include "kernels/cuda/kernels/normalize_sum.h"
+#include "kernels/cuda/kernels/pool_channels.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
 
 namespace tensord::cuda {
 namespace {
@@ -41,10 +44,17 @@ void LaunchMatrixProduct(const MatrixProduct& op, const Launcher& launcher) {
   launcher.Launch("matmul", MatrixProductKernel(out.dtype), {p.tiles.count}, p);
 }
 
+View WithChannelsFirst(View x, bool are_last) {
+  if (are_last) x.shape = {x.shape[0], x.shape[3], x.shape[1], x.shape[2]};
+  return x;
+}
+
 void LaunchConvolution(const Convolution& op, const Launcher& launcher) {
-  const View& x = launcher.step.inputs[0];
-  const View& w = launcher.step.inputs[1];
-  const View& out = launcher.step.outputs[0];
+  const Step& step = launcher.step;
+  const bool last = step.primitive.Is<ConvolutionNhwc>();
+  const View x = WithChannelsFirst(step.inputs[0], last);
+  const View w = WithChannelsFirst(step.inputs[1], last);
+  const View out = WithChannelsFirst(step.outputs[0], last);
   const int64_t channels = x.shape[1] / op.groups;
   const int64_t places = NumElements(Dims(out.shape).subspan(2));
   const int64_t taps = NumElements(Dims(w.shape).subspan(2));
@@ -53,6 +63,8 @@ void LaunchConvolution(const Convolution& op, const Launcher& launcher) {
       .x = launcher.context.inputs[0],
       .w = launcher.context.inputs[1],
       .bias = launcher.step.inputs.size() > 2 ? launcher.context.inputs[2] : nullptr,
+      .addend =
+          step.inputs.size() > ConvolutionNhwc::kAddend ? launcher.context.inputs.back() : nullptr,
       .out = launcher.context.outputs[0],
       .groups = op.groups,
       .channels = channels,
@@ -62,6 +74,7 @@ void LaunchConvolution(const Convolution& op, const Launcher& launcher) {
       .dtype = out.dtype,
       .epilogue = op.epilogue,
       .transposed = op.transposed,
+      .channels_last = last,
       .rank = x.rank() - 2,
       .guard = launcher.guard()};
   for (int i = 0; i < p.rank; ++i) {
@@ -73,6 +86,48 @@ void LaunchConvolution(const Convolution& op, const Launcher& launcher) {
                               .pad = op.pads[i]};
   }
   launcher.Launch("convolution", ConvolutionKernel(out.dtype), {p.tiles.count}, p);
+}
+
+void LaunchPoolChannels(const PoolChannels& op, const Launcher& launcher) {
+  const View& out = launcher.step.outputs[0];
+  const std::byte* x = launcher.context.inputs[0];
+  std::byte* y = launcher.context.outputs[0];
+  const int lanes =
+      WordBytes(Address(x) | Address(y) | out.shape[3] * sizeof(float)) == kWidestWord ? 4 : 1;
+  const PoolChannelsParameters p = {.op = op.windows,
+                                    .x = x,
+                                    .out = y,
+                                    .count = out.size() / lanes,
+                                    .packs = MakeDivisor(out.shape[3] / lanes),
+                                    .columns = MakeDivisor(out.shape[2]),
+                                    .rows = MakeDivisor(out.shape[1]),
+                                    .guard = launcher.guard()};
+  launcher.Launch("pool_channels", PoolChannelsKernel(lanes), {CeilDiv(p.count, kBlock)}, p);
+}
+
+void LaunchNormalizeSum(const NormalizeSum& op, const Launcher& launcher) {
+  const auto& in = launcher.context.inputs;
+  const auto& out = launcher.context.outputs;
+  const View& x = launcher.step.inputs[0];
+  // Half floats need half the alignment.
+  uint64_t addresses = (Address(in[0]) | Address(out[0])) << 1;
+  for (size_t i = 1; i < in.size(); ++i) addresses |= Address(in[i]);
+  for (size_t i = 1; i < out.size(); ++i) addresses |= Address(out[i]);
+  const NormalizeSumParameters p = {.op = op.rows,
+                                    .x = in[0],
+                                    .residual = in[1],
+                                    .scale = in[NormalizeSum::kScale],
+                                    .bias = in.size() > NormalizeSum::kBias ? in.back() : nullptr,
+                                    .narrow = out[0],
+                                    .wide = op.gives_wide ? out[1] : nullptr,
+                                    .sum = op.gives_sum ? out.back() : nullptr,
+                                    .rows = x.shape[0],
+                                    .length = static_cast<int>(x.shape[1]),
+                                    .in_quads = WordBytes(addresses) == kWidestWord,
+                                    .guard = launcher.guard()};
+  const auto warps = static_cast<int>(CeilDiv(p.length, int64_t{kSummedByThread} * 32));
+  launcher.Launch("normalize_sum", NormalizeSumKernel(x.dtype), {.x = p.rows, .block = 32 * warps},
+                  p);
 }
 
 void LaunchGroupedProduct(const GroupedProduct& /*op*/, const Launcher& launcher) {
@@ -110,51 +165,17 @@ size_t DeterminantScratch(const Determinant& /*op*/, const Step& step) {
   return step.inputs[0].bytes();
 }
 
-void LaunchAttention(const Attention& op, const Launcher& launcher) {
-  const Views& in = launcher.step.inputs;
-  const auto operand = [&](int i) {
-    const Shape& s = in[i].strides;
-    return AttentionParameters::Operand{launcher.context.inputs[i], {s[0], s[1], s[2], s[3]}};
-  };
-  const Shape out = DenseStrides(launcher.step.outputs[0].shape);
-  const int64_t kv_heads = in[1].shape[1];
-  const int64_t heads = in[0].shape[1] / kv_heads;
-  const int64_t across = CeilDiv(in[2].shape[3], kAttentionWidth);
-  const int64_t down = CeilDiv(heads * in[0].shape[2], kProductTile);
-  const AttentionParameters p = {
-      .op = op,
-      .q = operand(0),
-      .k = operand(1),
-      .v = operand(2),
-      .mask = op.has_mask ? operand(Attention::kMask) : AttentionParameters::Operand{},
-      .filter = op.has_filter ? operand(Attention::kFilter) : AttentionParameters::Operand{},
-      .lengths = op.has_lengths ? reinterpret_cast<const int64_t*>(launcher.context.inputs.back())
-                                : nullptr,
-      .out = launcher.context.outputs[0],
-      .out_strides = {out[0], out[op.heads_inside ? 2 : 1], out[op.heads_inside ? 1 : 2]},
-      .queries = in[0].shape[2],
-      .keys = in[1].shape[2],
-      .depth = in[0].shape[3],
-      .width = in[2].shape[3],
-      .heads = MakeDivisor(heads),
-      .kv_heads = MakeDivisor(kv_heads),
-      .across = MakeDivisor(across),
-      .down = MakeDivisor(down),
-      .tiles = in[0].shape[0] * kv_heads * down * across,
-      .dtype = in[0].dtype,
-      .mask_dtype = in[op.has_mask ? 3 : 0].dtype,
-      .guard = launcher.guard()};
-  launcher.Launch("attention", AttentionKernel(), {p.tiles}, p);
-}
-
 }  // namespace
 
 void AddContractionKernels(KernelSet& kernels) {
   kernels.Add<MatrixProduct, LaunchMatrixProduct>(kProductTypes);
   kernels.Add<Convolution, LaunchConvolution>(kConvolutionTypes);
+  kernels.Add<ConvolutionNhwc, LaunchConvolution>(ConvolutionNhwc::kTypes);
+  kernels.Add<PoolChannels, LaunchPoolChannels>({DType::kFloat32});
+  kernels.Add<NormalizeSum, LaunchNormalizeSum>(NormalizeSum::kTypes);
   kernels.Add<GroupedProduct, LaunchGroupedProduct>(kFloatTypes);
   kernels.Add<Determinant, LaunchDeterminant, DeterminantScratch>({DType::kFloat64});
-  kernels.Add<Attention, LaunchAttention>(kAttentionTypes);
+  AddAttentionKernels(kernels);
 }
 
 }  // namespace tensord::cuda

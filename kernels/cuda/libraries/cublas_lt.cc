@@ -55,36 +55,60 @@ cudaDataType_t TypeOf(DType dtype) {
   return dtype == DType::kFloat64 ? CUDA_R_64F : CUDA_R_32F;
 }
 
+struct DestroyOperation {
+  void operator()(cublasLtMatmulDesc_t operation) const { Lt().destroy_operation(operation); }
+};
+using Operation = std::unique_ptr<cublasLtMatmulDescOpaque_t, DestroyOperation>;
+
+// It holds the address of the bias, so calls cannot share one. TF32 is used only with a compute
+// type that names it.
+absl::StatusOr<Operation> OperationOf(const Gemm& gemm, const void* bias) {
+  const bool wide = gemm.dtype == DType::kFloat64;
+  const cublasComputeType_t single = gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  cublasLtMatmulDesc_t made = nullptr;
+  TD_RETURN_IF_ERROR(Check("cublasLtMatmulDescCreate",
+                           Lt().create_operation(&made, wide ? CUBLAS_COMPUTE_64F : single,
+                                                 wide ? CUDA_R_64F : CUDA_R_32F)));
+  Operation operation(made);
+  const cublasLtEpilogue_t epilogues[2][2] = {
+      {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_RELU},
+      {CUBLASLT_EPILOGUE_BIAS, CUBLASLT_EPILOGUE_RELU_BIAS}};
+  const std::pair<cublasLtMatmulDescAttributes_t, int32_t> settings[] = {
+      {CUBLASLT_MATMUL_DESC_TRANSA, gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N},
+      {CUBLASLT_MATMUL_DESC_TRANSB, gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N},
+      {CUBLASLT_MATMUL_DESC_EPILOGUE,
+       epilogues[gemm.finishing.bias ? 1 : 0][gemm.finishing.relu ? 1 : 0]}};
+  for (const auto& [attribute, value] : settings) {
+    TD_RETURN_IF_ERROR(Set(Lt().set_operation, made, attribute, value));
+  }
+  if (gemm.finishing.bias) {
+    TD_RETURN_IF_ERROR(Set(Lt().set_operation, made, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias));
+  }
+  return operation;
+}
+
 class Product final : public LibraryCall {
  public:
-  Product(cublasLtHandle_t handle, bool wide) : handle_(handle), wide_(wide) {}
+  Product(cublasLtHandle_t handle, const Gemm& gemm) : handle_(handle), gemm_(gemm) {}
   ~Product() override {
     for (cublasLtMatrixLayout_t layout : {a_, b_, out_}) {
       if (layout != nullptr) Lt().destroy_layout(layout);
     }
-    if (operation_ != nullptr) Lt().destroy_operation(operation_);
   }
 
-  // TF32 is used only with a compute type that names it.
-  absl::Status Describe(const Gemm& gemm) {
-    const cublasComputeType_t single =
-        gemm.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-    TD_RETURN_IF_ERROR(Check("cublasLtMatmulDescCreate",
-                             Lt().create_operation(&operation_, wide_ ? CUBLAS_COMPUTE_64F : single,
-                                                   wide_ ? CUDA_R_64F : CUDA_R_32F)));
-    for (const auto& [attribute, transposed] :
-         {std::pair{CUBLASLT_MATMUL_DESC_TRANSA, gemm.a.transposed},
-          {CUBLASLT_MATMUL_DESC_TRANSB, gemm.b.transposed}}) {
-      const int32_t op = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-      TD_RETURN_IF_ERROR(Set(Lt().set_operation, operation_, attribute, op));
-    }
+  absl::Status Describe() {
+    const Gemm& gemm = gemm_;
     TD_RETURN_IF_ERROR(Describe(gemm.a, gemm.dtype, gemm.batch, a_));
     TD_RETURN_IF_ERROR(Describe(gemm.b, gemm.dtype, gemm.batch, b_));
     return Describe(gemm.out, gemm.out_dtype, gemm.batch, out_);
   }
 
   // Whether there is an algorithm.
-  absl::StatusOr<bool> Choose(const Gemm& gemm) {
+  absl::StatusOr<bool> Choose() {
+    const Gemm& gemm = gemm_;
+    // Only the alignment of the bias counts here, and this has the least that one may have.
+    alignas(32) static constexpr std::byte kBias[32] = {};
+    TD_ASSIGN_OR_RETURN(const Operation operation, OperationOf(gemm, kBias + 16));
     cublasLtMatmulPreference_t preference = nullptr;
     TD_RETURN_IF_ERROR(
         Check("cublasLtMatmulPreferenceCreate", Lt().create_preference(&preference)));
@@ -103,7 +127,7 @@ class Product final : public LibraryCall {
     }
     int found = 0;
     const cublasStatus_t status =
-        Lt().choose(handle_, operation_, a_, b_, out_, out_, preference, 1, &chosen_, &found);
+        Lt().choose(handle_, operation.get(), a_, b_, out_, out_, preference, 1, &chosen_, &found);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
     TD_RETURN_IF_ERROR(Check("cublasLtMatmulAlgoGetHeuristic", status));
     return found > 0 && chosen_.state == CUBLAS_STATUS_SUCCESS;
@@ -113,15 +137,18 @@ class Product final : public LibraryCall {
 
   // Both factors are read from the host during the call. With a beta of 0, C is not read.
   absl::Status Enqueue(const Arguments& arguments, Stream stream) const override {
-    const double wide[] = {arguments.alpha, 0};
-    const float narrow[] = {static_cast<float>(arguments.alpha), 0};
-    const void* alpha = wide_ ? static_cast<const void*>(&wide[0]) : &narrow[0];
-    const void* beta = wide_ ? static_cast<const void*>(&wide[1]) : &narrow[1];
-    return Check(
-        "cublasLtMatmul",
-        Lt().multiply(handle_, operation_, alpha, arguments.a, a_, arguments.b, b_, beta,
-                      arguments.out, out_, arguments.out, out_, &chosen_.algo, arguments.workspace,
-                      chosen_.workspaceSize, reinterpret_cast<cudaStream_t>(stream)));
+    TD_ASSIGN_OR_RETURN(const Operation operation, OperationOf(gemm_, arguments.bias));
+    const bool adds = gemm_.finishing.addend;
+    const bool is_wide = gemm_.dtype == DType::kFloat64;
+    const double wide[] = {arguments.alpha, adds ? 1.0 : 0.0};
+    const float narrow[] = {static_cast<float>(wide[0]), static_cast<float>(wide[1])};
+    const void* alpha = is_wide ? static_cast<const void*>(&wide[0]) : &narrow[0];
+    const void* beta = is_wide ? static_cast<const void*>(&wide[1]) : &narrow[1];
+    return Check("cublasLtMatmul",
+                 Lt().multiply(handle_, operation.get(), alpha, arguments.a, a_, arguments.b, b_,
+                               beta, adds ? arguments.addend : arguments.out, out_, arguments.out,
+                               out_, &chosen_.algo, arguments.workspace, chosen_.workspaceSize,
+                               reinterpret_cast<cudaStream_t>(stream)));
   }
 
  private:
@@ -137,8 +164,7 @@ class Product final : public LibraryCall {
   }
 
   cublasLtHandle_t handle_;
-  const bool wide_;
-  cublasLtMatmulDesc_t operation_ = nullptr;
+  const Gemm gemm_;
   cublasLtMatrixLayout_t a_ = nullptr;
   cublasLtMatrixLayout_t b_ = nullptr;
   cublasLtMatrixLayout_t out_ = nullptr;
@@ -153,10 +179,9 @@ class CublasLt final : public Library {
 
   absl::StatusOr<std::unique_ptr<LibraryCall>> Prepare(const LibraryProblem& problem,
                                                        Stream /*stream*/) override {
-    const auto& gemm = std::get<Gemm>(problem);
-    auto product = std::make_unique<Product>(handle_, gemm.dtype == DType::kFloat64);
-    TD_RETURN_IF_ERROR(product->Describe(gemm));
-    TD_ASSIGN_OR_RETURN(const bool supported, product->Choose(gemm));
+    auto product = std::make_unique<Product>(handle_, std::get<Gemm>(problem));
+    TD_RETURN_IF_ERROR(product->Describe());
+    TD_ASSIGN_OR_RETURN(const bool supported, product->Choose());
     return supported ? std::move(product) : nullptr;
   }
 

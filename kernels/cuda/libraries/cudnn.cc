@@ -39,6 +39,10 @@ struct Functions {
   TENSORD_IMPORT(destroy_window, cudnnDestroyConvolutionDescriptor);
   TENSORD_IMPORT(forward_workspace, cudnnGetConvolutionForwardWorkspaceSize);
   TENSORD_IMPORT(forward, cudnnConvolutionForward);
+  TENSORD_IMPORT(forward_and_finish, cudnnConvolutionBiasActivationForward);
+  TENSORD_IMPORT(create_activation, cudnnCreateActivationDescriptor);
+  TENSORD_IMPORT(set_activation, cudnnSetActivationDescriptor);
+  TENSORD_IMPORT(destroy_activation, cudnnDestroyActivationDescriptor);
   TENSORD_IMPORT(backward_workspace, cudnnGetConvolutionBackwardDataWorkspaceSize);
   TENSORD_IMPORT(backward, cudnnConvolutionBackwardData);
 };
@@ -95,6 +99,8 @@ class Convolver final : public LibraryCall {
     if (features_ != nullptr) Dnn().destroy_tensor(features_);
     if (filter_ != nullptr) Dnn().destroy_filter(filter_);
     if (window_ != nullptr) Dnn().destroy_window(window_);
+    if (bias_ != nullptr) Dnn().destroy_tensor(bias_);
+    if (activation_ != nullptr) Dnn().destroy_activation(activation_);
   }
 
   absl::Status Describe() {
@@ -102,15 +108,18 @@ class Convolver final : public LibraryCall {
     TD_RETURN_IF_ERROR(Describe(p.image, image_));
     TD_RETURN_IF_ERROR(Describe(p.features, features_));
     TD_RETURN_IF_ERROR(Check("cudnnCreateFilterDescriptor", Dnn().create_filter(&filter_)));
-    TD_RETURN_IF_ERROR(Check(
-        "cudnnSetFilterNdDescriptor",
-        Dnn().set_filter(filter_, TypeOf(p.dtype), CUDNN_TENSOR_NCHW, p.rank, p.filter.data())));
+    TD_RETURN_IF_ERROR(
+        Check("cudnnSetFilterNdDescriptor",
+              Dnn().set_filter(filter_, TypeOf(p.dtype),
+                               p.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW, p.rank,
+                               p.filter.data())));
     TD_RETURN_IF_ERROR(Check("cudnnCreateConvolutionDescriptor", Dnn().create_window(&window_)));
     TD_RETURN_IF_ERROR(Check(
         "cudnnSetConvolutionNdDescriptor",
         Dnn().set_window(window_, p.rank - 2, p.pads.data(), p.strides.data(), p.dilations.data(),
                          CUDNN_CROSS_CORRELATION, wide() ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT)));
     TD_RETURN_IF_ERROR(Check("cudnnSetConvolutionGroupCount", Dnn().set_groups(window_, p.groups)));
+    if (p.finishing.any()) TD_RETURN_IF_ERROR(DescribeFinishing());
     // The default would allow TF32 unasked.
     const cudnnMathType_t math =
         SizeOf(p.dtype) == 2 || p.tf32 ? CUDNN_TENSOR_OP_MATH : CUDNN_FMA_MATH;
@@ -130,7 +139,8 @@ class Convolver final : public LibraryCall {
       algorithm_ = algorithm;
       status = Fits(Dnn().forward_workspace(handle, image_, filter_, window_, features_, algorithm,
                                             &workspace_bytes_));
-      if (!absl::IsUnimplemented(status)) break;
+      // Only the first can finish without a ReLU.
+      if (!absl::IsUnimplemented(status) || problem_.finishing.any()) break;
     }
     return status;
   }
@@ -140,8 +150,8 @@ class Convolver final : public LibraryCall {
   // The factors are floats for every dtype but float64. With a beta of 0 the output is not read.
   absl::Status Enqueue(const Arguments& arguments, Stream stream) const override {
     TD_ASSIGN_OR_RETURN(cudnnHandle_t handle, handles_.For(stream));
-    const double doubles[] = {arguments.alpha, 0};
-    const float floats[] = {static_cast<float>(arguments.alpha), 0};
+    const double doubles[] = {arguments.alpha, problem_.finishing.addend ? 1.0 : 0.0};
+    const float floats[] = {static_cast<float>(doubles[0]), static_cast<float>(doubles[1])};
     const void* alpha = wide() ? static_cast<const void*>(&doubles[0]) : &floats[0];
     const void* beta = wide() ? static_cast<const void*>(&doubles[1]) : &floats[1];
     if (problem_.backward) {
@@ -149,6 +159,14 @@ class Convolver final : public LibraryCall {
                    Dnn().backward(handle, alpha, filter_, arguments.b, features_, arguments.a,
                                   window_, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, arguments.workspace,
                                   workspace_bytes_, beta, image_, arguments.out));
+    }
+    if (problem_.finishing.any()) {
+      const void* addend = problem_.finishing.addend ? arguments.addend : arguments.out;
+      return Check("cudnnConvolutionBiasActivationForward",
+                   Dnn().forward_and_finish(handle, alpha, image_, arguments.a, filter_,
+                                            arguments.b, window_, algorithm_, arguments.workspace,
+                                            workspace_bytes_, beta, features_, addend, bias_,
+                                            arguments.bias, activation_, features_, arguments.out));
     }
     return Check(
         "cudnnConvolutionForward",
@@ -164,10 +182,20 @@ class Convolver final : public LibraryCall {
     for (int axis = problem_.rank - 1, stride = 1; axis >= 0; stride *= sizes[axis--]) {
       strides[axis] = stride;
     }
+    if (problem_.channels_last) strides = {strides[0], 1, sizes[3] * sizes[1], sizes[1]};
     TD_RETURN_IF_ERROR(Check("cudnnCreateTensorDescriptor", Dnn().create_tensor(&tensor)));
     return Check("cudnnSetTensorNdDescriptor",
                  Dnn().set_tensor(tensor, TypeOf(problem_.dtype), problem_.rank, sizes.data(),
                                   strides.data()));
+  }
+
+  absl::Status DescribeFinishing() {
+    TD_RETURN_IF_ERROR(Describe({1, problem_.filter[0], 1, 1}, bias_));
+    TD_RETURN_IF_ERROR(
+        Check("cudnnCreateActivationDescriptor", Dnn().create_activation(&activation_)));
+    const auto mode = problem_.finishing.relu ? CUDNN_ACTIVATION_RELU : CUDNN_ACTIVATION_IDENTITY;
+    return Check("cudnnSetActivationDescriptor",
+                 Dnn().set_activation(activation_, mode, CUDNN_PROPAGATE_NAN, 0));
   }
 
   absl::Status Fits(cudnnStatus_t asked) const {
@@ -180,6 +208,8 @@ class Convolver final : public LibraryCall {
   const Correlation problem_;
   cudnnTensorDescriptor_t image_ = nullptr;
   cudnnTensorDescriptor_t features_ = nullptr;
+  cudnnTensorDescriptor_t bias_ = nullptr;
+  cudnnActivationDescriptor_t activation_ = nullptr;
   cudnnFilterDescriptor_t filter_ = nullptr;
   cudnnConvolutionDescriptor_t window_ = nullptr;
   cudnnConvolutionFwdAlgo_t algorithm_ = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;

@@ -25,7 +25,11 @@ Libraries::~Libraries() {
 std::optional<Libraries::Planned> Libraries::Plan(const Step& step, const StepContext& context,
                                                   bool spare_output, Lane lane) {
   if (!Trusted(step, lane)) return std::nullopt;
-  absl::StatusOr<Planned> planned = Prepare(step, context, spare_output, lane);
+  absl::StatusOr<Planned> planned =
+      Prepare(step, context, spare_output, VerdictOn(step).fusing, lane);
+  if (absl::IsUnimplemented(planned.status())) {
+    planned = Prepare(step, context, spare_output, Fusing::kNothing, lane);
+  }
   if (planned.ok()) return *std::move(planned);
   if (!absl::IsUnimplemented(planned.status())) Refuse(step, planned.status());
   return std::nullopt;
@@ -42,9 +46,9 @@ void Libraries::Run(const Planned& planned, const Step& step, const StepContext&
   launch(step, context);
 }
 
-std::atomic<Libraries::Trust>& Libraries::TrustIn(const Step& step) {
+Libraries::Verdict& Libraries::VerdictOn(const Step& step) {
   static_assert(static_cast<int>(DType::kBFloat16) == 3, "the floats come first");
-  return trust_[static_cast<int>(UseOf(step))][static_cast<int>(step.outputs[0].dtype)];
+  return verdicts_[static_cast<int>(UseOf(step))][static_cast<int>(step.outputs[0].dtype)];
 }
 
 bool Libraries::Trusted(const Step& step, Lane lane) {
@@ -69,21 +73,31 @@ bool Libraries::Trusted(const Step& step, Lane lane) {
     return false;
   }
 
+  absl::Status verdict;
+  for (const Fusing fusing : {Fusing::kTermsAndRelu, Fusing::kTerms, Fusing::kNothing}) {
+    verdict = TryAll(step, fusing, lane);
+    if (absl::IsResourceExhausted(verdict)) return false;  // Until there is room to try again.
+    if (!verdict.ok()) continue;
+    VerdictOn(step).fusing = fusing;
+    trust = Trust::kTrusted;
+    gpu_.NoteNewKernels();
+    return true;
+  }
+  Refuse(step, verdict);
+  return false;
+}
+
+absl::Status Libraries::TryAll(const Step& step, Fusing fusing, Lane lane) {
   absl::Status verdict = absl::UnimplementedError("it takes none of the trials");
   for (const Step& trial : TrialSteps(UseOf(step), step.outputs[0].dtype)) {
-    const absl::Status status = Try(trial, lane);
-    if (absl::IsResourceExhausted(status)) return false;  // Until there is room to try again.
-    if (absl::IsUnimplemented(status)) continue;
+    const absl::Status status = Try(trial, fusing, lane);
+    // Its ReLU must have been seen to keep a NaN.
+    const bool needed = fusing == Fusing::kTermsAndRelu && EpilogueOf(trial) == Epilogue::kRelu;
+    if (absl::IsUnimplemented(status) && !needed) continue;
     verdict = status;
     if (!verdict.ok()) break;
   }
-  if (verdict.ok()) {
-    trust = Trust::kTrusted;
-    gpu_.NoteNewKernels();
-  } else {
-    Refuse(step, verdict);
-  }
-  return verdict.ok();
+  return verdict;
 }
 
 void Libraries::Refuse(const Step& step, const absl::Status& why) {
@@ -96,9 +110,9 @@ void Libraries::Refuse(const Step& step, const absl::Status& why) {
 }
 
 absl::StatusOr<Libraries::Planned> Libraries::Prepare(const Step& step, const StepContext& context,
-                                                      bool spare_output, Lane lane) {
+                                                      bool spare_output, Fusing fusing, Lane lane) {
   constexpr size_t kDescriptorBytes = 2048;  // A guess at what the library keeps for one.
-  std::optional<LibraryStep> translated = ToLibraryStep(step, context, spare_output);
+  std::optional<LibraryStep> translated = ToLibraryStep(step, context, spare_output, fusing);
   if (!translated) return absl::UnimplementedError("");
   const std::string key = KeyOf(translated->problem);
   std::shared_ptr<const Prepared> prepared = prepared_.Find(key);
@@ -121,32 +135,37 @@ absl::Status Libraries::Enqueue(const Planned& planned, const StepContext& conte
   std::byte* sums = step.staged_bytes != 0 ? context.scratch : context.outputs[0];
   TD_RETURN_IF_ERROR(gpu_.health());
   gpu_.MakeCurrent();
-  TD_RETURN_IF_ERROR(planned.call->Enqueue({.a = context.inputs[step.swapped ? 1 : 0],
-                                            .b = context.inputs[step.swapped ? 0 : 1],
-                                            .out = sums,
-                                            .workspace = context.scratch + step.staged_bytes,
-                                            .alpha = step.alpha},
-                                           gpu_.stream(lane)));
+  TD_RETURN_IF_ERROR(
+      planned.call->Enqueue({.a = context.inputs[step.swapped ? 1 : 0],
+                             .b = context.inputs[step.swapped ? 0 : 1],
+                             .out = sums,
+                             .workspace = context.scratch + step.staged_bytes,
+                             .alpha = step.alpha,
+                             .bias = context.inputs.size() > 2 ? context.inputs[2] : nullptr,
+                             .addend = context.inputs.back()},
+                            gpu_.stream(lane)));
   if (!step.finish) return absl::OkStatus();
-  const std::byte* inputs[] = {sums, context.inputs.back()};
+  const std::byte* inputs[] = {sums, context.inputs.size() > 2 ? context.inputs[2] : nullptr,
+                               context.inputs.back()};
   StepContext rest = context;
   rest.inputs = {inputs, step.finish->inputs.size()};
   launch(*step.finish, rest);
   return absl::OkStatus();
 }
 
-absl::Status Libraries::Try(const Step& trial, Lane lane) {
+absl::Status Libraries::Try(const Step& trial, Fusing fusing, Lane lane) {
   const DType dtype = trial.outputs[0].dtype;
   const size_t part = kTrialElements * SizeOf(dtype);
-  // Three inputs, the library's output and the plain kernel's, which differ until they are written.
-  std::vector<std::byte> host = TrialValues(dtype, 5 * kTrialElements);
+  // Four inputs, the library's output and the plain kernel's, which differ until they are written.
+  std::vector<std::byte> host = TrialValues(trial, 6 * kTrialElements);
   TD_ASSIGN_OR_RETURN(const BufferPtr buffer, memory_.Allocate(host.size()));
-  const std::byte* inputs[] = {buffer->data(), buffer->data() + part, buffer->data() + 2 * part};
-  std::byte* output = buffer->data() + 3 * part;
+  const std::byte* inputs[] = {buffer->data(), buffer->data() + part, buffer->data() + 2 * part,
+                               buffer->data() + 3 * part};
+  std::byte* output = buffer->data() + 4 * part;
   StepContext context = {.inputs = {inputs, trial.inputs.size()},
                          .outputs = {&output, 1},
                          .multiprocessors = gpu_.info().multiprocessors};
-  TD_ASSIGN_OR_RETURN(const Planned planned, Prepare(trial, context, false, lane));
+  TD_ASSIGN_OR_RETURN(const Planned planned, Prepare(trial, context, false, fusing, lane));
   TD_ASSIGN_OR_RETURN(const BufferPtr scratch,
                       memory_.Allocate(std::max(planned.scratch_bytes(), ScratchBytes(trial))));
   context.scratch = scratch->data();

@@ -56,14 +56,21 @@ class Libraries {
     std::unique_ptr<LibraryCall> call;  // Null for a problem that the library does not take.
   };
 
-  std::atomic<Trust>& TrustIn(const Step& step);
+  struct Verdict {
+    std::atomic<Trust> trust = Trust::kUntried;
+    Fusing fusing = Fusing::kNothing;  // Written before the trust is.
+  };
+
+  Verdict& VerdictOn(const Step& step);
+  std::atomic<Trust>& TrustIn(const Step& step) { return VerdictOn(step).trust; }
   bool Trusted(const Step& step, Lane lane);
   void Refuse(const Step& step, const absl::Status& why);
 
   // UNIMPLEMENTED if the library does not take the step.
   absl::StatusOr<Planned> Prepare(const Step& step, const StepContext& context, bool spare_output,
-                                  Lane lane);
-  absl::Status Try(const Step& trial, Lane lane);
+                                  Fusing fusing, Lane lane);
+  absl::Status TryAll(const Step& step, Fusing fusing, Lane lane);
+  absl::Status Try(const Step& trial, Fusing fusing, Lane lane);
 
   Gpu& gpu_;
   GpuMemory& memory_;
@@ -72,7 +79,7 @@ class Libraries {
   // By Library::Kind. Written under the mutex, before any trust in the library is published.
   std::array<Opened, 2> opened_;
   // By LibraryUse, then by float dtype.
-  std::array<std::array<std::atomic<Trust>, 4>, 3> trust_ = {};
+  std::array<std::array<Verdict, 4>, 4> verdicts_;
   LruCache<Prepared> prepared_{size_t{8} << 20};
 };
 

@@ -16,6 +16,15 @@ namespace tensord::cuda {
 
 using Stream = struct OpaqueStream*;
 
+// What a library does to its sums, in this order, before it rounds them to the output's dtype.
+struct Finishing {
+  bool bias = false;    // Adds a vector of that dtype: a number for each row of a Gemm, or filter.
+  bool addend = false;  // Adds a tensor like the output.
+  bool relu = false;
+
+  bool any() const { return bias || addend || relu; }
+};
+
 // out = alpha * op(a) * op(b) for each of `batch` column-major matrices, as in BLAS.
 struct Gemm {
   struct Matrix {
@@ -32,6 +41,7 @@ struct Gemm {
   int32_t batch = 1;
   Matrix a, b, out;
   bool tf32 = false;  // Float32 operands may be rounded to it.
+  Finishing finishing;
 };
 
 // A cross-correlation with the same padding at both ends of an axis. Operands are dense, and
@@ -49,6 +59,9 @@ struct Correlation {
   std::array<int, 3> strides = {};
   std::array<int, 3> dilations = {};
   bool tf32 = false;
+  // Only forward, at rank 4: the second axis of all three operands is the innermost in memory.
+  bool channels_last = false;
+  Finishing finishing;  // Only with the channels last, and never without the bias.
 };
 
 using LibraryProblem = std::variant<Gemm, Correlation>;
@@ -63,6 +76,9 @@ class LibraryCall {
     std::byte* out;
     std::byte* workspace;  // Aligned to 256 bytes.
     double alpha;
+    // Aligned to 16 bytes, and the addend as well as the output.
+    const std::byte* bias;
+    const std::byte* addend;
   };
 
   virtual ~LibraryCall() = default;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
 #include "kernels/graph/primitives/map.h"
 
 namespace tensord::cuda {
@@ -116,8 +116,8 @@ MapOp OpOf(Epilogue epilogue) {
   return MapOp::kRelu;
 }
 
-Step Finish(const Step& step, const View& sums, Epilogue epilogue) {
-  const View& out = step.outputs[0];
+// `terms` are to be added, and have the shape of the sums.
+Step FinishingMap(const View& sums, const Views& terms, Epilogue epilogue, const View& out) {
   const DType wide = out.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
   Map map;
   Views inputs;
@@ -127,14 +127,8 @@ Step Finish(const Step& step, const View& sums, Epilogue epilogue) {
     return view.dtype == wide ? value : map.Add(MapInstruction::Convert(wide, value));
   };
   int value = read(sums);
-  if (step.inputs.size() > 2) {
-    View addend = step.inputs[2];
-    if (step.primitive.Is<Convolution>()) {
-      addend.shape = out.shape;
-      addend.strides.assign(out.rank(), 0);
-      addend.strides[1] = 1;
-    }
-    const int added = read(addend);
+  for (const View& term : terms) {
+    const int added = read(term);
     value = map.Add(MapInstruction::Apply(MapOp::kAdd, wide, value, added));
   }
   if (epilogue != Epilogue::kNone) {
@@ -144,22 +138,143 @@ Step Finish(const Step& step, const View& sums, Epilogue epilogue) {
   return {std::move(map), std::move(inputs), {out}};
 }
 
+// The step's inputs from the third on, in the shape of its output.
+Views TermsOf(const Step& step) {
+  Views terms(step.inputs.begin() + 2, step.inputs.end());
+  if (terms.empty() || step.primitive.Is<MatrixProduct>()) return terms;
+  View& bias = terms[0];
+  bias.shape = step.outputs[0].shape;
+  bias.strides.assign(bias.rank(), 0);
+  bias.strides[step.primitive.Is<Convolution>() ? 1 : 3] = 1;
+  return terms;
+}
+
+bool RepeatsOneRow(const View& x) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.shape[axis] != 1 && x.strides[axis] != (axis == x.rank() - 1 ? 1 : 0)) return false;
+  }
+  return true;
+}
+
+// All that follows the sums, or nothing if the library cannot do all of it. Half of it would save
+// no pass over the output.
+Finishing FinishingOf(const Step& step, const Views& terms, const StepContext& context,
+                      Fusing fusing) {
+  const Epilogue epilogue = EpilogueOf(step);
+  const bool relu = epilogue == Epilogue::kRelu && fusing == Fusing::kTermsAndRelu;
+  if (fusing == Fusing::kNothing || step.primitive.Is<Convolution>() ||
+      (epilogue != Epilogue::kNone && !relu)) {
+    return {};
+  }
+  Finishing finishing = {.relu = relu};
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const bool is_bias = i == 0 && RepeatsOneRow(terms[i]);
+    if (AlignmentOf(context.inputs[2 + i]) < 16 || (!is_bias && !terms[i].dense())) return {};
+    (is_bias ? finishing.bias : finishing.addend) = true;
+  }
+  return finishing;
+}
+
+bool IsPointwise(const ConvolutionNhwc& op, const Step& step) {
+  const Shape& image = step.inputs[0].shape;
+  const Shape& features = step.outputs[0].shape;
+  const auto all_are = [](const std::vector<int64_t>& list, int64_t value) {
+    return list[0] == value && list[1] == value;
+  };
+  return op.groups == 1 && step.inputs[1].size() == features[3] * image[3] &&
+         all_are(op.strides, 1) && all_are(op.pads, 0) && image[1] == features[1] &&
+         image[2] == features[2];
+}
+
+// The sums of a ConvolutionNhwc, as a step of the primitive whose problem they are.
+Step Restated(const ConvolutionNhwc& op, const Step& step) {
+  const auto shaped = [&](const Shape& shape) {
+    return View{0, step.outputs[0].dtype, shape, DenseStrides(shape)};
+  };
+  if (IsPointwise(op, step)) {
+    const int64_t channels = step.inputs[0].shape[3];
+    const int64_t filters = step.outputs[0].shape[3];
+    const int64_t pixels = step.outputs[0].size() / filters;
+    View weights = shaped({channels, filters});
+    weights.strides = {1, channels};
+    return {MatrixProduct{.allow_tf32 = op.allow_tf32},
+            {shaped({pixels, channels}), weights},
+            {shaped({pixels, filters})}};
+  }
+  const auto turned = [&](const View& x) {
+    return shaped({x.shape[0], x.shape[3], x.shape[1], x.shape[2]});
+  };
+  return {static_cast<const Convolution&>(op),
+          {turned(step.inputs[0]), turned(step.inputs[1])},
+          {turned(step.outputs[0])}};
+}
+
+// Sets the problem, and how the step's operands meet it.
+bool SetProblem(const Step& step, const StepContext& context, DType sums, const std::byte* sums_at,
+                const Finishing& finishing, LibraryStep& result) {
+  if (const auto* nhwc = step.primitive.As<ConvolutionNhwc>()) {
+    if (!SetProblem(Restated(*nhwc, step), context, sums, sums_at, finishing, result)) return false;
+    if (auto* correlation = std::get_if<Correlation>(&result.problem)) {
+      correlation->channels_last = true;
+    }
+    return true;
+  }
+  if (const auto* product = step.primitive.As<MatrixProduct>()) {
+    const Shape& shape = step.outputs[0].shape;
+    std::optional<Gemm> gemm =
+        ToGemm(step, context, {0, sums, shape, DenseStrides(shape)}, sums_at);
+    if (!gemm) return false;
+    gemm->finishing = finishing;
+    if (finishing.addend) {
+      gemm->out.alignment = std::min(gemm->out.alignment, AlignmentOf(context.inputs.back()));
+    }
+    result = {.problem = *gemm, .swapped = true, .alpha = product->alpha};
+    return true;
+  }
+  std::optional<Correlation> correlation =
+      ToCorrelation(*step.primitive.As<Convolution>(), step, context, sums_at);
+  if (!correlation) return false;
+  correlation->finishing = finishing;
+  result = {.problem = *correlation};
+  return true;
+}
+
 }  // namespace
 
 bool SuitsLibrary(const Step& step) {
-  return (step.primitive.Is<MatrixProduct>() || step.primitive.Is<Convolution>()) &&
+  return (step.primitive.Is<MatrixProduct>() || step.primitive.Is<Convolution>() ||
+          step.primitive.Is<ConvolutionNhwc>()) &&
          kFloatTypes.contains(step.outputs[0].dtype) && step.outputs[0].size() != 0;
 }
 
-std::optional<LibraryStep> ToLibraryStep(const Step& step, const StepContext& context,
-                                         bool spare_output) {
-  const auto* product = step.primitive.As<MatrixProduct>();
+LibraryUse UseOf(const Step& step) {
+  if (const auto* nhwc = step.primitive.As<ConvolutionNhwc>()) {
+    return IsPointwise(*nhwc, step) ? LibraryUse::kProduct : LibraryUse::kChannelsLast;
+  }
   const auto* convolution = step.primitive.As<Convolution>();
-  const Epilogue epilogue = product != nullptr ? product->epilogue : convolution->epilogue;
-  const bool has_more = step.inputs.size() > 2 || epilogue != Epilogue::kNone;
+  if (convolution == nullptr) return LibraryUse::kProduct;
+  return convolution->transposed ? LibraryUse::kTransposedConvolution : LibraryUse::kConvolution;
+}
+
+Epilogue EpilogueOf(const Step& step) {
+  if (const auto* product = step.primitive.As<MatrixProduct>()) return product->epilogue;
+  if (const auto* nhwc = step.primitive.As<ConvolutionNhwc>()) return nhwc->epilogue;
+  return step.primitive.As<Convolution>()->epilogue;
+}
+
+std::optional<LibraryStep> ToLibraryStep(const Step& step, const StepContext& context,
+                                         bool spare_output, Fusing fusing) {
+  Views terms = TermsOf(step);
+  Epilogue epilogue = EpilogueOf(step);
+  const Finishing finishing = FinishingOf(step, terms, context, fusing);
+  if (finishing.any()) {
+    terms.clear();
+    epilogue = Epilogue::kNone;
+  }
+  const bool has_more = !terms.empty() || epilogue != Epilogue::kNone;
   const View& out = step.outputs[0];
-  // Half floats should round once, at the end. cuDNN cannot give their sums as float32.
-  const bool widens = product != nullptr && has_more && SizeOf(out.dtype) == 2;
+  // A product of half floats should round once, at the end. cuDNN cannot give its sums as float32.
+  const bool widens = step.primitive.Is<MatrixProduct>() && has_more && SizeOf(out.dtype) == 2;
   const bool staged =
       spare_output || widens || std::ranges::count(context.inputs, context.outputs[0]) != 0;
   const View sums = {.dtype = widens ? DType::kFloat32 : out.dtype,
@@ -168,21 +283,13 @@ std::optional<LibraryStep> ToLibraryStep(const Step& step, const StepContext& co
   // Null is as well aligned as the scratch, which is not allocated yet.
   const std::byte* sums_at = staged ? nullptr : context.outputs[0];
 
-  std::optional<LibraryProblem> problem;
-  if (product != nullptr) {
-    problem = ToGemm(step, context, sums, sums_at);
-  } else {
-    problem = ToCorrelation(*convolution, step, context, sums_at);
-  }
-  if (!problem) return std::nullopt;
-  LibraryStep result = {.problem = *problem,
-                        .swapped = product != nullptr,
-                        .alpha = product != nullptr ? product->alpha : 1};
+  LibraryStep result;
+  if (!SetProblem(step, context, sums.dtype, sums_at, finishing, result)) return std::nullopt;
   if (staged) {
     result.staged_bytes =
         (sums.bytes() + kScratchAlignment - 1) / kScratchAlignment * kScratchAlignment;
   }
-  if (staged || has_more) result.finish = Finish(step, sums, epilogue);
+  if (staged || has_more) result.finish = FinishingMap(sums, terms, epilogue, out);
   return result;
 }
 
@@ -193,14 +300,14 @@ std::string KeyOf(const LibraryProblem& problem) {
   };
   add(problem.index());
   if (const auto* gemm = std::get_if<Gemm>(&problem)) {
-    add(gemm->dtype, gemm->out_dtype, gemm->batch, gemm->tf32);
+    add(gemm->dtype, gemm->out_dtype, gemm->batch, gemm->tf32, gemm->finishing);
     for (const Gemm::Matrix& m : {gemm->a, gemm->b, gemm->out}) {
       add(m.rows, m.columns, m.leading, m.batch_stride, m.alignment, m.transposed);
     }
   } else {
     const auto& c = std::get<Correlation>(problem);
     add(c.dtype, c.backward, c.groups, c.rank, c.image, c.filter, c.features, c.pads, c.strides,
-        c.dilations, c.tf32);
+        c.dilations, c.tf32, c.channels_last, c.finishing);
   }
   return key;
 }

@@ -4,19 +4,30 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
 
 namespace tensord::cuda {
 namespace {
 
 View Dense(DType dtype, const Shape& shape) { return {0, dtype, shape, DenseStrides(shape)}; }
 
+Step Nhwc(DType dtype, const Convolution& op, const Shape& image, const Shape& filter, bool adds) {
+  Shape shape = {image[0], 0, 0, filter[0]};
+  for (int i = 0; i < 2; ++i) {
+    const int64_t reach = (filter[i + 1] - 1) * op.dilations[i] + 1;
+    shape[i + 1] = (image[i + 1] + 2 * op.pads[i] - reach) / op.strides[i] + 1;
+  }
+  Views inputs = {Dense(dtype, image), Dense(dtype, filter), Dense(dtype, {filter[0]})};
+  if (adds) inputs.push_back(Dense(dtype, shape));
+  return {ConvolutionNhwc{op}, std::move(inputs), {Dense(dtype, shape)}};
+}
+
 // Sizes that are multiples of 8 reach the tensor cores, and odd ones the other kernels.
 std::vector<Step> Products(DType dtype) {
   const auto strided = [&](const Shape& shape, const Shape& strides) {
     return View{0, dtype, shape, strides};
   };
-  return {
+  std::vector<Step> steps = {
       {MatrixProduct{}, {Dense(dtype, {48, 72}), Dense(dtype, {72, 40})}, {Dense(dtype, {48, 40})}},
       {MatrixProduct{.alpha = 0.75, .epilogue = Epilogue::kRelu},
        {Dense(dtype, {3, 16, 32}), strided({3, 32, 24}, {0, 1, 40}),
@@ -29,6 +40,17 @@ std::vector<Step> Products(DType dtype) {
        {strided({2, 9, 11}, {0, 1, 9}), strided({2, 11, 3}, {37, 1, 12})},
        {Dense(dtype, {2, 9, 3})}},
   };
+  if (ConvolutionNhwc::kTypes.contains(dtype)) {
+    steps.push_back(Nhwc(dtype, {{1, 1}, {1, 1}, {0, 0}}, {2, 3, 5, 24}, {16, 1, 1, 24}, true));
+  }
+  return steps;
+}
+
+std::vector<Step> ChannelsLast(DType dtype) {
+  const Convolution rectified = {{1, 1}, {1, 1}, {1, 0}, 1, false, Epilogue::kRelu};
+  return {Nhwc(dtype, rectified, {2, 6, 7, 8}, {16, 3, 2, 8}, true),
+          Nhwc(dtype, {{2, 3}, {1, 1}, {2, 1}, 2}, {1, 8, 11, 6}, {10, 4, 3, 3}, false),
+          Nhwc(dtype, {{1, 1}, {2, 3}, {1, 2}, 8}, {2, 7, 9, 8}, {8, 3, 2, 1}, false)};
 }
 
 std::vector<Step> Convolutions(DType dtype, bool transposed) {
@@ -69,24 +91,22 @@ double Tolerance(DType dtype) {
 
 }  // namespace
 
-LibraryUse UseOf(const Step& step) {
-  const auto* convolution = step.primitive.As<Convolution>();
-  if (convolution == nullptr) return LibraryUse::kProduct;
-  return convolution->transposed ? LibraryUse::kTransposedConvolution : LibraryUse::kConvolution;
-}
-
 std::vector<Step> TrialSteps(LibraryUse use, DType dtype) {
   if (use == LibraryUse::kProduct) return Products(dtype);
+  if (use == LibraryUse::kChannelsLast) return ChannelsLast(dtype);
   return Convolutions(dtype, use == LibraryUse::kTransposedConvolution);
 }
 
-std::vector<std::byte> TrialValues(DType dtype, size_t count) {
+std::vector<std::byte> TrialValues(const Step& trial, size_t count) {
+  const DType dtype = trial.outputs[0].dtype;
+  const bool begins_with_nan = EpilogueOf(trial) == Epilogue::kRelu;
   std::vector<std::byte> bytes(count * SizeOf(dtype));
   VisitDType(dtype, [&](auto element) {
     uint64_t state = 1;
     for (size_t i = 0; i < count; ++i) {
       state = state * 6364136223846793005U + 1442695040888963407U;
-      element = ConvertElement<decltype(element)>(static_cast<double>(state >> 11) * 0x1p-52 - 1);
+      const double value = static_cast<double>(state >> 11) * 0x1p-52 - 1;
+      element = ConvertElement<decltype(element)>(i == 0 && begins_with_nan ? NAN : value);
       std::memcpy(&bytes[i * sizeof(element)], &element, sizeof(element));
     }
   });
@@ -104,6 +124,7 @@ absl::Status CompareTrial(DType dtype, absl::Span<const std::byte> library,
     const double got = ValueAt(dtype, &library[at]);
     const double wanted = ValueAt(dtype, &plain[at]);
     if (std::abs(got - wanted) <= Tolerance(dtype) * largest) continue;
+    if (std::isnan(got) && std::isnan(wanted)) continue;
     return absl::InternalError(absl::StrCat("it disagrees with the plain kernel: element ",
                                             at / size, " of a trial is ", got, ", not ", wanted));
   }

@@ -8,23 +8,17 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "kernels/graph/binding.h"
+#include "kernels/cuda/libraries/library_step.h"
 
 namespace tensord::cuda {
-
-// What is trusted, or not, as a whole, for each dtype.
-enum class LibraryUse : uint8_t { kProduct, kConvolution, kTransposedConvolution };
-
-// Of a step that SuitsLibrary.
-LibraryUse UseOf(const Step& step);
 
 // Between them they have every layout and option, with no two sizes alike. An input is no longer
 // than kTrialElements, and is all that its slot holds.
 std::vector<Step> TrialSteps(LibraryUse use, DType dtype);
 inline constexpr size_t kTrialElements = 16384;
 
-// Between -1 and 1, with all their bits in use.
-std::vector<std::byte> TrialValues(DType dtype, size_t count);
+// Between -1 and 1, with all their bits in use. For a trial with a ReLU, the first is a NaN.
+std::vector<std::byte> TrialValues(const Step& trial, size_t count);
 
 // OK, or the first difference beyond rounding. Products in TF32 are well beyond it.
 absl::Status CompareTrial(DType dtype, absl::Span<const std::byte> library,

@@ -18,7 +18,7 @@ bool FitsFloat32(double factor, DType dtype) {
 }  // namespace
 
 View ApplyAffine(Builder& b, const View& x, Affine op) {
-  if (KeepsChannelsLast(b, x)) return FromChannelsLast(ApplyAffine(b, ToChannelsLast(x), op));
+  if (KeepsChannelsLast(x)) return FromChannelsLast(ApplyAffine(b, ToChannelsLast(x), op));
   const bool may_narrow = kFloatTypes.contains(x.dtype) && x.dtype != DType::kFloat64;
   op.wide = !may_narrow || !FitsFloat32(op.scale, x.dtype) || !FitsFloat32(op.bias, x.dtype) ||
             !FitsFloat32(op.alpha, x.dtype);

@@ -1,5 +1,5 @@
-// Operators see an image as [batch, channels, height, width], whatever its strides. The CPU's
-// packed convolutions put the channels last in memory, and what reads their results keeps them
+// Operators see an image as [batch, channels, height, width], whatever its strides. A loaded
+// program's convolutions put the channels last in memory, and what reads their results keeps them
 // there.
 #ifndef TENSORD_KERNELS_GRAPH_LOWER_LAYOUT_H_
 #define TENSORD_KERNELS_GRAPH_LOWER_LAYOUT_H_
@@ -12,10 +12,9 @@ namespace tensord {
 inline View ToChannelsLast(const View& x) { return Permute(x, {0, 2, 3, 1}); }
 inline View FromChannelsLast(const View& x) { return Permute(x, {0, 3, 1, 2}); }
 
-// Whether x lies so, and what is made of it should too. A GPU's kernels want it the other way.
-inline bool KeepsChannelsLast(const Builder& b, const View& x) {
-  return b.options().host_only && x.rank() == 4 && x.strides[1] == 1 && !x.dense() &&
-         ToChannelsLast(x).dense();
+// Whether x lies so, and what is made of it should too.
+inline bool KeepsChannelsLast(const View& x) {
+  return x.rank() == 4 && x.strides[1] == 1 && !x.dense() && ToChannelsLast(x).dense();
 }
 
 }  // namespace tensord

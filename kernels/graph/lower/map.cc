@@ -14,8 +14,7 @@ namespace {
 
 // The inputs have that shape already.
 View EmitMap(Builder& b, Map map, Views inputs, Dims shape) {
-  const auto keeps = [&](const View& x) { return KeepsChannelsLast(b, x); };
-  const bool channels_last = b.ok() && std::ranges::any_of(inputs, keeps);
+  const bool channels_last = b.ok() && std::ranges::any_of(inputs, KeepsChannelsLast);
   if (channels_last) {
     for (View& x : inputs) x = ToChannelsLast(x);
     shape = inputs[0].shape;

@@ -92,7 +92,7 @@ View JoinParts(Builder& b, Dims shape, absl::Span<const Placed> parts) {
 
 View Assemble(Builder& b, Dims shape, absl::Span<const Placed> parts) {
   if (!HasWork(b, parts[0].view, shape)) return b.NewValue(parts[0].view.dtype, shape);
-  const auto keeps = [&](const Placed& part) { return KeepsChannelsLast(b, part.view); };
+  const auto keeps = [](const Placed& part) { return KeepsChannelsLast(part.view); };
   if (std::ranges::none_of(parts, keeps) || std::ranges::any_of(parts, &Placed::flipped)) {
     return JoinParts(b, shape, parts);
   }

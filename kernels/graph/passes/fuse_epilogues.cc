@@ -4,6 +4,7 @@
 #include "kernels/graph/passes/patterns.h"
 #include "kernels/graph/passes/single_op.h"
 #include "kernels/graph/primitives/contraction.h"
+#include "kernels/graph/primitives/convolution_nhwc.h"
 #include "kernels/graph/primitives/packed.h"
 
 namespace tensord {
@@ -54,6 +55,12 @@ bool TakeAddend(const Step& step, const View& addend, PackedProduct& op, Views& 
   return true;
 }
 
+bool TakeAddend(const Step& step, const View& addend, ConvolutionNhwc& /*op*/, Views& inputs) {
+  if (inputs.size() > ConvolutionNhwc::kAddend || !addend.dense()) return false;
+  inputs.push_back(WithShape(addend, step.outputs[0].shape));
+  return true;
+}
+
 // `step`, a P, followed by `op` of the Map step that reads its result as input `i`.
 template <typename P>
 std::optional<Step> Extended(const Step& step, const Step& map, MapOp op, size_t i) {
@@ -83,7 +90,7 @@ std::optional<Step> Extended(const Step& step, const Step& map, MapOp op, size_t
 void FuseEpilogues(Binding& binding) {
   const auto contracts = [](const Step& step) {
     return step.primitive.Is<MatrixProduct>() || step.primitive.Is<PackedProduct>() ||
-           step.primitive.Is<Convolution>();
+           step.primitive.Is<Convolution>() || step.primitive.Is<ConvolutionNhwc>();
   };
   if (std::ranges::none_of(binding.steps, contracts)) return;
   const Dataflow flow(binding);
@@ -100,7 +107,8 @@ void FuseEpilogues(Binding& binding) {
       std::optional<Step> merged =
           step.primitive.Is<MatrixProduct>()   ? Extended<MatrixProduct>(step, map, *op, i)
           : step.primitive.Is<PackedProduct>() ? Extended<PackedProduct>(step, map, *op, i)
-                                               : Extended<Convolution>(step, map, *op, i);
+          : step.primitive.Is<Convolution>()   ? Extended<Convolution>(step, map, *op, i)
+                                               : Extended<ConvolutionNhwc>(step, map, *op, i);
       if (!merged) continue;
       merged->fused = std::move(step.fused);
       NoteFusion(*merged, map);

@@ -31,6 +31,11 @@ void FuseGatherReduce(Binding& binding);
 void FuseGelu(Binding& binding);
 void FuseNormalization(Binding& binding);
 void FuseAttention(Binding& binding);
+// Attention between casts from a half float and back to it runs in that dtype. It rounds more, so
+// it is only for programs whose precision permits that.
+void NarrowAttention(Binding& binding);
+// For the same programs: a residual's sum, its normalisation and the casts around them.
+void FuseNormalizedSums(Binding& binding);
 // A bias and an activation move into the matmul or convolution before them.
 void FuseEpilogues(Binding& binding);
 // A residual and a ReLU move into the packed convolution before them.

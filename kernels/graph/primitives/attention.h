@@ -21,15 +21,17 @@ enum class Masking : uint8_t {
 // Inputs: q [batch, heads, queries, depth], k [batch, kv_heads, keys, depth] and
 // v [batch, kv_heads, keys, width], of one of kAttentionTypes, not empty, and with any strides but
 // a last one of 1. Then, if `has_mask`, mask [batch, heads, queries, keys] with any strides, of
-// bool or of q's dtype. Then, if `has_filter`, which needs a mask of numbers, filter, of bool and
-// otherwise like the mask. Then, if `has_lengths`, lengths [batch], int64, from 0 to 2^62.
-// Outputs: out [batch, heads, queries, width], or with `heads_inside` [batch, queries, heads,
+// bool, of float32 or of q's dtype. Then, if `has_filter`, which needs a mask of numbers, filter,
+// of bool and otherwise like the mask. Then, if `has_lengths`, lengths [batch], int64, from 0 to
+// 2^62. Outputs: out [batch, heads, queries, width], or with `heads_inside` [batch, queries, heads,
 // width].
 //
 // Head h reads the keys and values of head h / (heads / kv_heads). A key is hidden from a query if
 // it is outside VisibleKeys or the mask has false for it, whatever its score. A hidden value that
 // is not finite may give NaN, unless it lies past its batch's length. Where the filter has false,
 // the mask's number takes the place of the score instead of being added to it.
+//
+// The softmax's weights may be rounded to q's dtype before they multiply the values.
 struct Attention {
   static constexpr std::string_view kName = "attention";
   static constexpr int kMask = 3, kFilter = 4;

@@ -1,5 +1,5 @@
 // Sliding windows over float32 images that lie as [batch, height, width, channels]. Only the CPU
-// has kernels for them. No operand is empty.
+// has a kernel for the convolution. No operand is empty.
 #ifndef TENSORD_KERNELS_GRAPH_PRIMITIVES_CHANNELS_LAST_H_
 #define TENSORD_KERNELS_GRAPH_PRIMITIVES_CHANNELS_LAST_H_
 
