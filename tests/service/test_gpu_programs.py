@@ -79,6 +79,29 @@ def test_self_attention_is_two_products_and_one_kernel(client, rng, precision):
     assert sums(client, program, x) == [(k, precision) for k in ("matmul", "attention", "matmul")]
 
 
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_mask_chosen_from_bools_is_still_added(client, rng, device):
+    nodes = [
+        Node("transpose", "k", "t", perm=[0, 1, 3, 2]),
+        Node("mat_mul", ["q", "t"], "scores"),
+        Node("where", ["seen", "zero", "lowest"], "mask"),
+        Node("add", ["scores", "mask"], "masked"),
+        Node("softmax", "masked", "weights"),
+        Node("mat_mul", ["weights", "v"], "y"),
+    ]
+    constants = {"zero": np.float32(0), "lowest": np.float32(-np.inf)}
+    graph = Graph(["q", "k", "v", "seen"], nodes, constants=constants)
+    program = client.load("p", graph, precision="float16", device=device)
+    q, k, v = (floats(rng, 2, 2, 4, 8) for _ in range(3))
+    seen = np.tril(np.ones((2, 1, 4, 4), bool))
+    k[1, 0, 3, 0] = np.nan
+    weights = np.exp(q.astype(float) @ k.swapaxes(2, 3) + np.where(seen, 0, -np.inf))
+    expected = weights / weights.sum(-1, keepdims=True) @ v
+    assert np.isnan(expected[1, 0]).all()
+    np.testing.assert_allclose(program(q, k, v, seen), expected, atol=1e-5)
+    assert [step.kernel for step in client.explain(program, q, k, v, seen).steps] == ["attention"]
+
+
 def test_only_layers_that_are_alike_are_joined(client, rng):
     widths = {"a": 8, "b": 24, "c": 16, "d": 8, "odd": 5}
     constants = {f"w{name}": floats(rng, 6, width) for name, width in widths.items()}

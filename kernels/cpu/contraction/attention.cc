@@ -47,6 +47,12 @@ struct Sizes {
 // Whether the loops can read a mask's rows where they lie.
 bool IsReadInPlace(const View& mask) { return !IsHalf(mask.dtype) && mask.strides[3] == 1; }
 
+// The loops take a false to hide its key, so they are given numbers where it is to be added.
+bool AddsBools(const Step& step, const Attention& op, int input) {
+  return input == Attention::kMask && step.inputs[input].dtype == DType::kBool &&
+         op.masking != Masking::kHiding;
+}
+
 struct Workspace {
   Workspace(Carver& carver, const Sizes& s, const Step& step, const Attention& op) {
     scores = carver.Take<float>(kStripQueries * kScoreStride);
@@ -61,8 +67,9 @@ struct Workspace {
       values = carver.Take<float>(s.most_keys * s.width);
     }
     for (int i = Attention::kMask; i < Attention::kMask + op.has_mask + op.has_filter; ++i) {
-      if (IsReadInPlace(step.inputs[i])) continue;
-      if (step.inputs[i].dtype == DType::kBool) {
+      const bool adds_bools = AddsBools(step, op, i);
+      if (IsReadInPlace(step.inputs[i]) && !adds_bools) continue;
+      if (step.inputs[i].dtype == DType::kBool && !adds_bools) {
         kept = carver.Take<uint8_t>(s.most_rows * s.most_keys);
       } else {
         bias = carver.Take<float>(s.most_rows * s.most_keys);
@@ -192,7 +199,14 @@ class RowBlock {
     const Heads mask = HeadsOf(input);
     const bool in_place = IsReadInPlace(step_.inputs[input]);
     for (int64_t r = 0; r < rows; ++r) {
-      if (in_place && mask.dtype == DType::kBool) {
+      if (AddsBools(step_, op_, input)) {
+        const auto* from = mask.Row<uint8_t>(places_[r]);
+        float* to = space_.bias + r * keys;
+        for (int64_t j = 0; j < keys; ++j) {
+          to[j] = from[(key + j) * mask.column_stride] != 0 ? 0 : -INFINITY;
+        }
+        rows_[r].bias = to;
+      } else if (in_place && mask.dtype == DType::kBool) {
         rows_[r].kept = mask.Row<uint8_t>(places_[r]) + key;
       } else if (in_place) {
         rows_[r].bias = mask.Row<float>(places_[r]) + key;

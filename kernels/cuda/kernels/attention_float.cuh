@@ -17,7 +17,7 @@ class FloatAttention {
   }
 
  private:
-  static constexpr int kRows = kFloatAttentionRows;
+  static constexpr int kRows = kTiledAttentionRows;
   static constexpr int kKeys = 64;
   static constexpr int kTeam = 8;        // The threads that share their rows.
   static constexpr int kDepthQuads = 4;  // In a slice of queries and keys.

@@ -19,9 +19,8 @@ class HalfAttention {
   }
 
  private:
-  static constexpr int kRows = HalfAttentionRows(kSize);
-  static constexpr int kWarpRows = kRows / (kTiledAttentionBlock / 32);
-  static constexpr int kOwnRows = kWarpRows / 8;
+  static constexpr int kRows = kTiledAttentionRows;
+  static constexpr int kOwnRows = 2;
   static constexpr int kKeys = 64;
   static constexpr int kTeam = 4;  // The lanes that share their rows.
   static constexpr int kWords = kSize / 8;
@@ -41,9 +40,7 @@ class HalfAttention {
   static TENSORD_DEVICE int Thread() { return static_cast<int>(threadIdx.x); }
   static TENSORD_DEVICE int Lane() { return Thread() % 32; }
   static TENSORD_DEVICE int Member() { return Thread() % kTeam; }
-  static TENSORD_DEVICE int Row(int i) {
-    return Thread() / 32 * kWarpRows + Lane() / kTeam + 8 * i;
-  }
+  static TENSORD_DEVICE int Row(int i) { return Thread() / 32 * 16 + Lane() / kTeam + 8 * i; }
   TENSORD_DEVICE int end() const { return static_cast<int>(tile_.keys.end); }
 
   template <int kPitch>
@@ -74,7 +71,7 @@ class HalfAttention {
         const Words pairs = 8 * word < p_.depth ? LoadReadOnly(row + word) : Words{};
         TENSORD_UNROLL
         for (int n = 0; n < 4; ++n) {
-          queries_[i / 2][2 * part + n / 2][n % 2 * 2 + i % 2] = pairs.lanes[n];
+          queries_[2 * part + n / 2][n % 2 * 2 + i] = pairs.lanes[n];
         }
       }
     }
@@ -88,11 +85,8 @@ class HalfAttention {
         const Words k = Load(&held_.keys[8 * j + Lane() / kTeam][part * kTeam + Member()]);
         TENSORD_UNROLL
         for (int n = 0; n < 2; ++n) {
-          TENSORD_UNROLL
-          for (int i = 0; i < kOwnRows; i += 2) {
-            MultiplyTiles<T>(queries_[i / 2][2 * part + n], k.lanes[2 * n], k.lanes[2 * n + 1],
-                             scores[i].at + 2 * j, scores[i + 1].at + 2 * j);
-          }
+          MultiplyTiles<T>(queries_[2 * part + n], k.lanes[2 * n], k.lanes[2 * n + 1],
+                           scores[0].at + 2 * j, scores[1].at + 2 * j);
         }
       }
     }
@@ -115,11 +109,11 @@ class HalfAttention {
   TENSORD_DEVICE void AddValues(const Scores (&weights)[kOwnRows]) {
     TENSORD_UNROLL
     for (int j = 0; j < kKeys / 16; ++j) {
-      uint32_t rounded[kOwnRows / 2][4];
+      uint32_t rounded[4];
       TENSORD_UNROLL
-      for (int n = 0; n < 2 * kOwnRows; ++n) {
-        const float* pair = weights[n / 4 * 2 + n % 2].at + 4 * j + n % 4 / 2 * 2;
-        rounded[n / 4][n % 4] = RoundPair<T>(pair[0], pair[1]);
+      for (int n = 0; n < 4; ++n) {
+        const float* pair = weights[n % 2].at + 4 * j + n / 2 * 2;
+        rounded[n] = RoundPair<T>(pair[0], pair[1]);
       }
       TENSORD_UNROLL
       for (int word = 0; word < kWords; word += 2) {
@@ -127,11 +121,8 @@ class HalfAttention {
         LoadColumns(&held_.values[16 * j + Lane() % 16][word + Lane() / 16], v);
         TENSORD_UNROLL
         for (int n = 0; n < 2; ++n) {
-          TENSORD_UNROLL
-          for (int i = 0; i < kOwnRows; i += 2) {
-            MultiplyTiles<T>(rounded[i / 2], v[2 * n], v[2 * n + 1], sums_[i] + 2 * (word + n),
-                             sums_[i + 1] + 2 * (word + n));
-          }
+          MultiplyTiles<T>(rounded, v[2 * n], v[2 * n + 1], sums_[0] + 2 * (word + n),
+                           sums_[1] + 2 * (word + n));
         }
       }
     }
@@ -170,13 +161,15 @@ class HalfAttention {
   const AttentionParameters& p_;
   Storage& held_;
   const RowTile tile_;
-  uint32_t queries_[kOwnRows / 2][kSize / 16][4];
+  uint32_t queries_[kSize / 16][4];
   RunningSoftmax<kTeam> softmax_[kOwnRows];
   float sums_[kOwnRows][2 * kWords] = {};
 };
 
 template <typename T, int kSize>
-__global__ void __launch_bounds__(kTiledAttentionBlock, kSize > 32 ? 2 : 4)
+__global__ void __launch_bounds__(kTiledAttentionBlock, kSize > 64   ? 2
+                                                        : kSize > 32 ? 3
+                                                                     : 4)
     AttendInHalves(const __grid_constant__ AttentionParameters p) {
   if (Skipped(p.guard)) return;
   std::conditional_t<kHasTensorCores, HalfAttention<T, kSize>, FloatAttention<kSize>>::Run(p);

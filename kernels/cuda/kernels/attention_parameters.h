@@ -48,16 +48,13 @@ const void* PlainAttentionKernel();
 
 // For these two, the rows of q, k, v and out are aligned, and there is no soft cap.
 inline constexpr int kTiledAttentionBlock = 128;
+inline constexpr int kTiledAttentionRows = 64;
 
 // Multiplies in float32. Rows are made of quads of elements.
-inline constexpr int kFloatAttentionRows = 64;
 const void* FloatAttentionKernel(int64_t width);
 
 // Multiplies half floats on the tensor cores. Rows are made of widest words, and `size`, the larger
 // of the depth and the width, is at most kAttentionWidth.
-TENSORD_HOST_DEVICE constexpr int HalfAttentionRows(int64_t size) {
-  return size > 32 && size <= 64 ? 128 : 64;
-}
 const void* HalfAttentionKernel(DType dtype, int64_t size);
 
 // A block of kBlock threads takes one row, and one piece of its keys. Rows are made of up to 32

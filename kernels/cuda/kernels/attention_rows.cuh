@@ -80,7 +80,9 @@ TENSORD_DEVICE RowTile PlaceTile(const AttentionParameters& p, int64_t index,
 }
 
 TENSORD_DEVICE float KeptScore(const AttentionParameters& p, bool kept, float score) {
-  return kept ? score : p.op.has_filter ? 0 : -INFINITY;
+  const float dropped = p.op.has_filter ? 0 : -INFINITY;
+  const bool adds = !p.op.has_filter && p.op.masking != Masking::kHiding;
+  return kept ? score : adds ? score + dropped : dropped;
 }
 
 TENSORD_DEVICE float BiasedScore(const AttentionParameters& p, float bias, float score) {

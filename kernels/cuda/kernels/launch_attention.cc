@@ -122,10 +122,10 @@ void LaunchAttention(const Attention& op, const Launcher& launcher) {
     launch("attention", PlainAttentionKernel(), kProductTile, kBlock);
   } else if (const int64_t widest = WidestRow(step);
              p.dtype != DType::kFloat32 && in_words && widest <= kAttentionWidth) {
-    launch("half_attention", HalfAttentionKernel(p.dtype, widest), HalfAttentionRows(widest),
+    launch("half_attention", HalfAttentionKernel(p.dtype, widest), kTiledAttentionRows,
            kTiledAttentionBlock);
   } else {
-    launch("float_attention", FloatAttentionKernel(p.width), kFloatAttentionRows,
+    launch("float_attention", FloatAttentionKernel(p.width), kTiledAttentionRows,
            kTiledAttentionBlock);
   }
 }

@@ -61,7 +61,7 @@ struct Correlation {
   bool tf32 = false;
   // Only forward, at rank 4: the second axis of all three operands is the innermost in memory.
   bool channels_last = false;
-  Finishing finishing;  // Only with the channels last, and never without the bias.
+  Finishing finishing;  // Only forward, at rank 4, and never without the bias.
 };
 
 using LibraryProblem = std::variant<Gemm, Correlation>;

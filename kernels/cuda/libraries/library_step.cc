@@ -156,19 +156,29 @@ bool RepeatsOneRow(const View& x) {
   return true;
 }
 
+// cuDNN finishes these at no cost, while it may have only slow engines for others.
+bool FinishesWell(const Step& step) {
+  if (UseOf(step) == LibraryUse::kProduct) return true;
+  if (const auto* nhwc = step.primitive.As<ConvolutionNhwc>()) {
+    return nhwc->groups == 1 && step.inputs[1].shape[0] % 8 == 0;
+  }
+  const auto& op = *step.primitive.As<Convolution>();
+  return op.groups == 1 && step.inputs[1].shape[0] % 8 == 0 && !op.transposed && !op.allow_tf32 &&
+         op.pads.size() == 2 && step.inputs.size() > 2 && step.inputs[0].dtype == DType::kFloat32;
+}
+
 // All that follows the sums, or nothing if the library cannot do all of it. Half of it would save
 // no pass over the output.
 Finishing FinishingOf(const Step& step, const Views& terms, const StepContext& context,
                       Fusing fusing) {
   const Epilogue epilogue = EpilogueOf(step);
   const bool relu = epilogue == Epilogue::kRelu && fusing == Fusing::kTermsAndRelu;
-  if (fusing == Fusing::kNothing || step.primitive.Is<Convolution>() ||
-      (epilogue != Epilogue::kNone && !relu)) {
+  if (fusing == Fusing::kNothing || !FinishesWell(step) || (epilogue != Epilogue::kNone && !relu)) {
     return {};
   }
   Finishing finishing = {.relu = relu};
   for (size_t i = 0; i < terms.size(); ++i) {
-    const bool is_bias = i == 0 && RepeatsOneRow(terms[i]);
+    const bool is_bias = i == 0 && (!step.primitive.Is<MatrixProduct>() || RepeatsOneRow(terms[i]));
     if (AlignmentOf(context.inputs[2 + i]) < 16 || (!is_bias && !terms[i].dense())) return {};
     (is_bias ? finishing.bias : finishing.addend) = true;
   }

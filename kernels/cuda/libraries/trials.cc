@@ -50,6 +50,7 @@ std::vector<Step> ChannelsLast(DType dtype) {
   const Convolution rectified = {{1, 1}, {1, 1}, {1, 0}, 1, false, Epilogue::kRelu};
   return {Nhwc(dtype, rectified, {2, 6, 7, 8}, {16, 3, 2, 8}, true),
           Nhwc(dtype, {{2, 3}, {1, 1}, {2, 1}, 2}, {1, 8, 11, 6}, {10, 4, 3, 3}, false),
+          Nhwc(dtype, {{2, 1}, {1, 1}, {0, 2}}, {1, 7, 5, 3}, {8, 3, 4, 3}, false),
           Nhwc(dtype, {{1, 1}, {2, 3}, {1, 2}, 8}, {2, 7, 9, 8}, {8, 3, 2, 1}, false)};
 }
 
@@ -68,6 +69,7 @@ std::vector<Step> Convolutions(DType dtype, bool transposed) {
     steps.push_back({std::move(op), std::move(inputs), {Dense(dtype, out)}});
   };
   add({{1, 1}, {1, 1}, {1, 0}}, {2, 8, 6, 7}, {16, 8, 3, 2}, false);
+  add({{1, 2}, {1, 1}, {0, 1}, 1, false, Epilogue::kRelu}, {1, 4, 5, 7}, {8, 4, 2, 3}, true);
   add({{2, 3}, {1, 1}, {2, 1}, 2}, {1, 6, 8, 11}, {10, 3, 4, 3}, true);
   add({{1, 1}, {2, 3}, {1, 2}, 4}, {2, 4, 7, 9}, {4, 1, 3, 2}, false);
   add({{2}, {1}, {1}}, {3, 5, 14}, {7, 5, 4}, false);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/graph/passes/patterns.h"
 #include "kernels/graph/primitives/attention.h"
@@ -19,6 +20,20 @@ std::optional<View> BeforeCast(const Patterns& patterns, View x, DType dtype) {
   return x;
 }
 
+// A mask that is where(x, 0, -inf), as x, which has a quarter of its bytes.
+std::optional<View> AsBools(const Patterns& patterns, View mask) {
+  const std::optional<Operation> choice = patterns.As(MapOp::kWhere, patterns.Writer(mask));
+  if (!choice || choice->operands[1].number != 0 || choice->operands[2].number != -INFINITY) {
+    return std::nullopt;
+  }
+  const View* condition = choice->operands[0].view;
+  if (condition == nullptr || !condition->dense()) return std::nullopt;
+  mask.slot = condition->slot;
+  mask.dtype = DType::kBool;
+  mask.offset += condition->offset;
+  return mask;
+}
+
 }  // namespace
 
 // The narrow step takes the place of the last cast.
@@ -28,6 +43,10 @@ void NarrowAttention(Binding& binding) {
   const Patterns patterns(binding);
   for (Step& step : binding.steps) {
     if (!attends(step) || step.outputs[0].dtype != DType::kFloat32) continue;
+    if (const auto& op = *step.primitive.As<Attention>(); op.has_mask && !op.has_filter) {
+      View& mask = step.inputs[Attention::kMask];
+      mask = AsBools(patterns, mask).value_or(mask);
+    }
     Step* cast = patterns.OnlyReader(step);
     if (cast == nullptr || !cast->primitive.Is<Convert>() ||
         patterns.Source(cast->inputs[0]) != &step) {

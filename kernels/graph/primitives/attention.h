@@ -27,9 +27,9 @@ enum class Masking : uint8_t {
 // width].
 //
 // Head h reads the keys and values of head h / (heads / kv_heads). A key is hidden from a query if
-// it is outside VisibleKeys or the mask has false for it, whatever its score. A hidden value that
-// is not finite may give NaN, unless it lies past its batch's length. Where the filter has false,
-// the mask's number takes the place of the score instead of being added to it.
+// it is outside VisibleKeys, whatever its score. In a mask, true is 0 and false is -inf. A hidden
+// value that is not finite may give NaN, unless it lies past its batch's length. Where the filter
+// has false, the mask's number takes the place of the score instead of being added to it.
 //
 // The softmax's weights may be rounded to q's dtype before they multiply the values.
 struct Attention {
