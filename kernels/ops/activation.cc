@@ -39,6 +39,11 @@ View Just(Builder& b, const View& x, const Args& /*args*/) {
   return Apply(b, kOp, {x});
 }
 
+// Without casts around it, it can move into a product of half floats.
+absl::StatusOr<Views> Relu(Builder& b, const Args& args) {
+  return Views{Apply(b, MapOp::kRelu, {args.Input("x")})};
+}
+
 View Times(Builder& b, const View& x, double factor) { return factor == 1 ? x : Mul(b, x, factor); }
 
 View Expm1(Builder& b, const View& x) { return Apply(b, MapOp::kExpm1, {x}); }
@@ -125,7 +130,7 @@ void AddActivationOps(Registry& ops) {
   constexpr std::string_view kApproximate =
       "none for the exact function, or tanh for its usual approximation.";
 
-  ops.Add("relu", "Replaces what is below 0 with 0. NaN stays NaN.", Lower<Just<MapOp::kRelu>>)
+  ops.Add("relu", "Replaces what is below 0 with 0. NaN stays NaN.", Relu)
       .Input("x", kFloatTypes | DTypeSet{DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64},
              "The tensor.")
       .AlsoCalled({"input"})

@@ -18,8 +18,8 @@ constexpr size_t kWorkspaceBytes = 1000;
 
 struct Extents {
   DType dtype, out_dtype;
-  int64_t a, b, out;  // In elements.
-  int64_t bias;
+  int64_t a, b, out;       // In elements.
+  int64_t bias, bias_run;  // Its size, and how many neighbouring results share an element.
   cuda::Finishing finishing;
 };
 
@@ -27,8 +27,9 @@ Extents ExtentsOf(const Gemm& gemm) {
   const auto extent = [&](const Gemm::Matrix& m) {
     return (gemm.batch - 1) * m.batch_stride + (m.columns - 1) * m.leading + m.rows;
   };
-  return {gemm.dtype,       gemm.out_dtype, extent(gemm.a), extent(gemm.b),
-          extent(gemm.out), gemm.out.rows,  gemm.finishing};
+  return {
+      gemm.dtype, gemm.out_dtype, extent(gemm.a), extent(gemm.b), extent(gemm.out), gemm.out.rows,
+      1,          gemm.finishing};
 }
 
 int64_t Count(const Correlation& p, const std::array<int, 5>& sizes, int from = 0) {
@@ -43,6 +44,7 @@ Extents ExtentsOf(const Correlation& p) {
           Count(p, p.filter),
           Count(p, p.backward ? p.image : p.features),
           p.filter[0],
+          p.channels_last ? 1 : Count(p, p.features, 2),
           p.finishing};
 }
 
@@ -66,7 +68,7 @@ bool IsValid(const Correlation& p, const Arguments& at) {
   const auto aligned = [](const std::byte* address) {
     return reinterpret_cast<uintptr_t>(address) % 16 == 0;
   };
-  if (p.finishing.any() && !(p.channels_last && p.finishing.bias)) return false;
+  if (p.finishing.any() && (p.backward || p.rank != 4 || !p.finishing.bias)) return false;
   return p.image[1] == p.filter[1] * p.groups && p.features[1] == p.filter[0] && aligned(at.a) &&
          aligned(at.b) && aligned(at.out);
 }
@@ -157,7 +159,7 @@ void Compute(const cuda::LibraryProblem& problem, const Extents& extents, const 
   VisitDType(extents.out_dtype, [&](auto element) {
     for (size_t i = 0; i < out.size(); ++i) {
       double y = at.alpha * out[i];
-      if (finishing.bias) y += bias[i % bias.size()];
+      if (finishing.bias) y += bias[i / extents.bias_run % bias.size()];
       if (finishing.addend) y += addend[i];
       if (finishing.relu && (mode == Mode::kRectifiesNan ? !(y > 0) : y < 0)) y = 0;
       element = ConvertElement<decltype(element)>(y);

@@ -162,6 +162,7 @@ void AddConvolutionCases(CaseTable& table) {
   const Convolution same = {{1, 1}, {1, 1}, {1, 1}, 1, false, Epilogue::kRelu};
   const std::vector<ConvolutionCase> cases = {
       {{1, 3, 12, 13}, {5, 3, 3, 3}, {1, 5, 12, 13}, same, Size::kSprinkled},
+      {{2, 3, 4, 5}, {8, 3, 3, 3}, {2, 8, 4, 5}, same, Size::kSprinkled},
       {{1, 30, 4, 5}, {7, 30, 3, 3}, {1, 7, 4, 5}, same},
       {{1, 2, 70}, {5, 2, 4}, {1, 5, 36}, {{2}, {1}, {3}}},
       {{1, 2, 300}, {1, 2, 290}, {1, 1, 12}, {{1}, {1}, {1}}},

@@ -174,9 +174,9 @@ def test_a_residual_block_keeps_its_channels_last(client, rng, precision):
     dtype = precision if precision in HALVES else "float32"
     assert sums(client, program, x) == [(kernel, dtype)] * 3
     if precision != "float32":
-        steps = [step.kernel for step in client.explain(program, x, device="cuda").steps]
-        assert "pool_channels" in steps
-        # After the last convolution, only its result is turned and cast.
-        assert steps[-4:-2] == [kernel] * 2 or steps[-3:-1] == [kernel] * 2
+        steps = client.explain(program, x, device="cuda").steps
+        assert "pool_channels" in [step.kernel for step in steps]
+        assert [step.kernel for step in steps if "relu" in step.detail] == [kernel] * 2
+        assert not [step for step in steps if "add" in step.detail]
     with pytest.raises(tensord.InvalidArgumentError, match=r"conv \(nodes\[0\]\).*\[8,3,3,3\]"):
         program(x[:, :2])

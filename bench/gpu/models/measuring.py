@@ -11,7 +11,9 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import architectures
@@ -137,6 +139,26 @@ def measure(served: Served, case: Case, request: pb.RunRequest) -> tuple[bool, s
     )
 
 
+def warm_up(served: Served, cases: Sequence[Case]) -> dict[str, pb.RunRequest]:
+    """Loads and runs each case once on both sides, and returns its request by its label."""
+
+    def serve(group: Sequence[Case]) -> dict[str, pb.RunRequest]:
+        requests = {case.label: served.request(case) for case in group}
+        for request in requests.values():
+            served.run(request)
+        return requests
+
+    groups = [list(group) for _, group in groupby(cases, lambda case: case.name)]
+    with ThreadPoolExecutor() as pool:
+        served_groups = pool.map(serve, groups)
+        for case in cases:
+            for peer in peers_of(case, case.precision, served.device):
+                peer()
+        requests = {label: r for group in served_groups for label, r in group.items()}
+    served.await_idle()
+    return requests
+
+
 def profile(steps: Sequence[pb.Explanation.Step]) -> str:
     counts = Counter(step.kernel for step in steps)
     times = {kernel: sum(s.time_us for s in steps if s.kernel == kernel) for kernel in counts}
@@ -155,17 +177,13 @@ def report(program: Path, device: str, folder: Path, wanted: re.Pattern[str], st
     all_right = True
     with local_server(program, os.cpu_count() or 1, devices=device) as server:
         served = Served(server, device)
-        requests = [served.request(case) for case in cases]
-        for request in requests:
-            served.run(request)
-        for case in cases:
-            peers_of(case, case.precision, device)
-        served.await_idle()
+        requests = warm_up(served, cases)
         chip = "The CPU" if device == "cpu" else torch.cuda.get_device_name(device)
         print(f"{chip}, PyTorch {torch.__version__}\n")
         print("| what | size | precision | µs | PyTorch µs | speed-up | with gRPC, µs | error |")
         print("|---|---|---|--:|--:|--:|--:|--:|")
-        for case, request in zip(cases, requests, strict=True):
+        for case in cases:
+            request = requests[case.label]
             right, cells = measure(served, case, request)
             all_right &= right
             more = f" {profile(served.steps(request))}" if steps else ""

@@ -20,7 +20,9 @@ def main() -> int:
     parser.add_argument(
         "--filter", type=re.compile, default="", help="of a row's name, size and precision"
     )
-    parser.add_argument("--steps", action="store_true", help="also the time of each kind of step")
+    parser.add_argument(
+        "--steps", action="store_true", help="also each kind of step's time, launched singly"
+    )
     parser.add_argument("--device", default="cuda:0", help="cpu tries the benchmark itself out")
     arguments = parser.parse_args()
 

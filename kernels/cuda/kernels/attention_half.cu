@@ -40,7 +40,10 @@ class HalfAttention {
   static TENSORD_DEVICE int Thread() { return static_cast<int>(threadIdx.x); }
   static TENSORD_DEVICE int Lane() { return Thread() % 32; }
   static TENSORD_DEVICE int Member() { return Thread() % kTeam; }
-  static TENSORD_DEVICE int Row(int i) { return Thread() / 32 * 16 + Lane() / kTeam + 8 * i; }
+  static TENSORD_DEVICE int Row(int i) {
+    const int thread = Computed(Thread());
+    return thread / 32 * 16 + thread % 32 / kTeam + 8 * i;
+  }
   TENSORD_DEVICE int end() const { return static_cast<int>(tile_.keys.end); }
 
   template <int kPitch>
@@ -148,10 +151,11 @@ class HalfAttention {
     TENSORD_UNROLL
     for (int i = 0; i < kOwnRows; ++i) {
       const RowFinisher finish(p_, SumAcross<kTeam>(softmax_[i].total));
-      auto* out = reinterpret_cast<uint32_t*>(As<T>(p_.out) + held_.rows.at[Row(i)].out) + Member();
+      const int row = Row(i);
+      auto* out = reinterpret_cast<uint32_t*>(As<T>(p_.out) + held_.rows.at[row].out) + Member();
       TENSORD_UNROLL
       for (int word = 0; word < kWords; ++word) {
-        if (Row(i) >= tile_.count || 8 * word >= p_.width) continue;
+        if (row >= tile_.count || 8 * word >= p_.width) continue;
         Store(out + kTeam * word,
               RoundPair<T>(finish(sums_[i][2 * word]), finish(sums_[i][2 * word + 1])));
       }
