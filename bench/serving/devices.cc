@@ -305,13 +305,14 @@ void MeasureGpuThroughput(const std::string& server, double seconds) {
     });
   }
   for (const std::string& device : devices) PutTable(*channel, device);
-  row("lookups of 16 ids, 256 in flight, calls a second", 0, [&](const std::string& device) {
-    return LookupsPerSecond(server, device, 16, 1, seconds / 2);
-  });
-  row("sums of 32 bags of 128 ids, 256 in flight, calls a second", 0,
-      [&](const std::string& device) {
-        return LookupsPerSecond(server, device, 4096, 128, seconds / 2);
-      });
+  const auto lookups = [&](const std::string& what, int64_t count, int64_t bag) {
+    row(what + ", 256 in flight, calls a second", 0, [&](const std::string& device) {
+      LookupsPerSecond(server, device, count, bag, seconds / 4);  // Warms each size of batch up.
+      return LookupsPerSecond(server, device, count, bag, seconds / 2);
+    });
+  };
+  lookups("lookups of 16 ids", 16, 1);
+  lookups("sums of 32 bags of 128 ids", 4096, 128);
 }
 
 }  // namespace tensord::bench

@@ -1,6 +1,6 @@
 # Needs no toolkit. Whoever links it adds a Runtime and the kernels, real or emulated.
 add_library(tensord_cuda_device EXCLUDE_FROM_ALL
-  completions.cc device.cc gpu.cc gpu_memory.cc graph_cache.cc job_memory.cc job_plan.cc
+  completions.cc couriers.cc device.cc gpu.cc gpu_memory.cc graph_cache.cc job_memory.cc job_plan.cc
   job_queue.cc job_run.cc job_steps.cc pinned_memory.cc recordings.cc staging.cc step_timer.cc
   transfers.cc
   codegen/generated_kernels.cc codegen/map_source.cc

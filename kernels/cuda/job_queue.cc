@@ -7,6 +7,10 @@
 
 namespace tensord::cuda {
 
+// With few cores, other threads would only take the completion thread's.
+JobQueue::JobQueue(Context& context)
+    : context_(context), couriers_(std::min(context.workers.size() / 3, 4)) {}
+
 absl::Status JobQueue::Open() {
   constexpr size_t kSpacing = 256;  // Of reports and keys; it keeps the mailboxes aligned.
   constexpr int kBulkSeats = kLanes - kFirstBulkLane;
@@ -78,9 +82,12 @@ void JobQueue::Finished(JobRun* run) {
     }
   }
   work_bytes_.fetch_sub(work_bytes, std::memory_order_relaxed);
-  depth_.fetch_sub(1, std::memory_order_relaxed);
+  const bool others = depth_.fetch_sub(1, std::memory_order_relaxed) > 1;
   if (next != nullptr) next->Start(seat, /*may_wait=*/false);
-  std::move(done)(std::move(result));
+  if (!others) return std::move(done)(std::move(result));
+  couriers_.Deliver([done = std::move(done), result = std::move(result)]() mutable {
+    std::move(done)(std::move(result));
+  });
 }
 
 void JobQueue::Report(DeviceStats& stats) const {

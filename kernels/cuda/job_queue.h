@@ -8,6 +8,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "kernels/cuda/context.h"
+#include "kernels/cuda/couriers.h"
 #include "kernels/cuda/job_run.h"
 
 namespace tensord::cuda {
@@ -17,7 +18,7 @@ namespace tensord::cuda {
 // and not in the driver's queue, which blocks its callers when full. Thread-safe.
 class JobQueue final : JobRun::Owner {
  public:
-  explicit JobQueue(Context& context) : context_(context) {}
+  explicit JobQueue(Context& context);
 
   absl::Status Open();
   void Submit(Job job, Device::JobDone done);
@@ -43,6 +44,7 @@ class JobQueue final : JobRun::Owner {
   std::atomic<int64_t> depth_ = 0;
   std::atomic<size_t> work_bytes_ = 0;
   std::atomic<int64_t> busy_nanoseconds_ = 0;
+  Couriers couriers_;
 };
 
 }  // namespace tensord::cuda

@@ -12,7 +12,7 @@ namespace {
 constexpr int kSightingsToRecord = 3;
 constexpr size_t kMostSightings = 4096;
 constexpr size_t kMostEntries = 1024;
-// What the driver takes of the GPU's memory, with a margin.
+// What the driver takes of the GPU's memory: 3.3 KiB on an H100, and a margin.
 constexpr size_t kBytesPerLaunch = size_t{8} << 10;
 // How much longer than kept memory a recording may lie idle while there is room.
 constexpr int kIdleTimes = 12;

@@ -21,12 +21,20 @@ void StreamBytes(std::byte* to, const std::byte* from, size_t bytes) {
   if (bytes >= 1024) {
     done = -reinterpret_cast<uintptr_t>(to) % 64;
     std::memcpy(to, from, done);
-    for (; done + 64 <= bytes; done += 64) {
-      __builtin_prefetch(from + done + std::min<size_t>(2048, bytes - done));
-      const auto* in = reinterpret_cast<const __m128i*>(from + done);
-      auto* out = reinterpret_cast<__m128i*>(to + done);
+    const auto line = [&](size_t at, size_t ahead) {
+      __builtin_prefetch(from + at + std::min(ahead, bytes - at), 0, 2);
+      const auto* in = reinterpret_cast<const __m128i*>(from + at);
+      auto* out = reinterpret_cast<__m128i*>(to + at);
       for (int i = 0; i < 4; ++i) _mm_stream_si128(out + i, _mm_loadu_si128(in + i));
+    };
+    // The processor fetches ahead within each page, so four at a time keep more loads in flight.
+    constexpr size_t kPage = 4096;
+    for (; done + 4 * kPage <= bytes; done += 4 * kPage) {
+      for (size_t at = done; at < done + kPage; at += 64) {
+        for (size_t page = 0; page < 4; ++page) line(at + page * kPage, 256);
+      }
     }
+    for (; done + 64 <= bytes; done += 64) line(done, 2048);
     _mm_sfence();
   }
 #endif

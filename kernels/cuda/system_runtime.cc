@@ -4,6 +4,9 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -64,6 +67,21 @@ int CurrentDevice() {
 }
 
 std::string Version(int number) { return absl::StrCat(number / 1000, ".", number % 1000 / 10); }
+
+// Whether a kernel may start before the one ahead of it has ended, which saves most of a
+// microsecond. Only code that was compiled for sm_90 or later waits in AwaitEarlierKernels. A
+// device's first launch is of a built-in kernel, and no other is compiled for an earlier chip.
+bool MayStartEarly(const void* function) {
+  static std::array<std::atomic<int>, 64> versions;  // By device; 0 until it is known.
+  const auto device = static_cast<size_t>(CurrentDevice());
+  if (device >= versions.size()) return false;
+  if (versions[device].load(std::memory_order_relaxed) == 0) {
+    cudaFuncAttributes attributes{};
+    Ignore(cudaFuncGetAttributes(&attributes, function));
+    versions[device] = std::max(attributes.ptxVersion, 1);
+  }
+  return versions[device].load(std::memory_order_relaxed) >= 90;
+}
 
 // `*argument` must last as long as the result.
 cudaKernelNodeParams NodeParameters(const KernelLaunch& launch, void** argument) {
@@ -265,8 +283,14 @@ class NvidiaRuntime final : public Runtime {
   // Copies the parameters before it returns. Blocks while the driver's queue of launches is full.
   absl::Status Launch(const KernelLaunch& launch, Stream stream) override {
     void* argument = const_cast<void*>(launch.parameters);
-    return Check(launch.name, cudaLaunchKernel(launch.function, dim3(launch.grid_x, launch.grid_y),
-                                               dim3(launch.block), &argument, 0, Native(stream)));
+    cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config = {.gridDim = dim3(launch.grid_x, launch.grid_y),
+                                       .blockDim = dim3(launch.block),
+                                       .stream = Native(stream),
+                                       .attrs = &early,
+                                       .numAttrs = MayStartEarly(launch.function) ? 1U : 0U};
+    return Check(launch.name, cudaLaunchKernelExC(&config, launch.function, &argument));
   }
 
   // Built node by node: capturing a stream would take in other threads' work on it.

@@ -253,8 +253,14 @@ Detached Batcher::Serve(Lane& lane) {
   } else if (!batch.members.empty()) {
     const bool joined = co_await RunBatch(batch);
     // Before leaving, so that streams' next runs find each other waiting.
-    for (Member* member : batch.members) {
-      member->Resume(joined ? Verdict::kJoined : Verdict::kOutside);
+    const auto resume = [&](int64_t i) {
+      batch.members[i]->Resume(joined ? Verdict::kJoined : Verdict::kOutside);
+    };
+    // A GPU has few executions, whose threads could not send all its replies.
+    if (joined && !lane.on_host) {
+      parts_.workers.ParallelFor(std::ssize(batch.members), resume);
+    } else {
+      for (int64_t i = 0; i < std::ssize(batch.members); ++i) resume(i);
     }
     Leave(lane, batch.width, batch.members.size());
   }

@@ -11,13 +11,16 @@
 namespace tensord {
 namespace {
 
-// Round figures, in bytes a second and in seconds. They need only put the devices in order.
+// Round figures, in bytes a second and in seconds. They need only put the devices in order. The
+// GPU's are an H100's: a link carries 40 GB/s, but pageable memory is staged at 5 to 30, and a job
+// that takes 13 us on a busy core takes 40 or more on one that has just woken.
 constexpr double kCoreRate = 8e9;
 constexpr double kHostMemoryRate = 60e9;
-constexpr double kGpuRate = 1000e9;
-constexpr double kLinkRate = 20e9;
-constexpr double kGpuLatency = 15e-6;
-constexpr double kMoveLatency = 30e-6;
+constexpr double kGpuRate = 2500e9;
+constexpr double kLinkRate = 15e9;
+constexpr double kGpuLatency = 40e-6;
+constexpr double kQueuedJob = 5e-6;
+constexpr double kMoveLatency = 50e-6;
 constexpr double kBytesPerThread = 256e3;
 
 // A smaller tensor is stored on the host, where small runs are quickest.
@@ -57,8 +60,8 @@ Placement::Estimate Placement::EstimateOn(Accelerator* gpu, const Demand& demand
       static_cast<double>(demand.work_bytes) + static_cast<double>(stats.queued_work_bytes);
   Estimate estimate{.gpu = gpu};
   if (gpu != nullptr) {
-    estimate.run = kGpuLatency * static_cast<double>(1 + stats.queue_depth) + work / kGpuRate +
-                   static_cast<double>(demand.host_bytes) / kLinkRate;
+    estimate.run = kGpuLatency + kQueuedJob * static_cast<double>(stats.queue_depth) +
+                   work / kGpuRate + static_cast<double>(demand.host_bytes) / kLinkRate;
   } else {
     const double threads = std::clamp<double>(work / kBytesPerThread, 1, cpu_threads_);
     estimate.run = work / std::min(threads * kCoreRate, kHostMemoryRate);

@@ -207,7 +207,7 @@ TEST_F(CudaDevice, WriteGathersSmallPiecesAndSendsThemBeforeTheEnd) {
   EXPECT_OK(Compare(x, values));
 }
 
-TEST_F(CudaDevice, StalledUploadersHoldNoStaging) {
+TEST_F(CudaDevice, StalledUploadersLeaveStagingForOthers) {
   Accelerator& device = Open();
   const Tensor x = HostTensor(Ints(kMailed));
   std::vector<BufferPtr> stalled(10 * tuning.staging_chunks);
@@ -243,6 +243,30 @@ TEST_F(CudaDevice, ACallbackMayWriteAndSubmit) {
   });
   EXPECT_OK(Compare(next.get_future().get().get(), Plus(values, 1)));
   devices.clear();
+}
+
+TEST_F(CudaDevice, ASlowCallbackDoesNotHoldOtherJobsUp) {
+  Accelerator& device = Open(6);
+  absl::Notification release;
+  runtime->SetPaused(true);
+  device.Submit(AddJob(HostTensor({1})), [&](const JobResult&) { release.WaitForNotification(); });
+  std::future<JobResult> behind = Start(device, AddJob(HostTensor({2})));
+  runtime->SetPaused(false);
+  EXPECT_EQ(behind.wait_for(std::chrono::seconds(20)), std::future_status::ready);
+  release.Notify();
+  EXPECT_OK(Compare(behind.get(), {3}));
+  devices.clear();
+}
+
+TEST_F(CudaDevice, PiecesOfAnySizeAndAlignmentArriveWhole) {
+  tuning.gather_bytes = tuning.staging_chunk_bytes = 64 << 10;
+  Accelerator& device = Open();
+  const Ints values = SeededInts(50001, 1);
+  const Tensor x = HostTensor(values);
+  for (const size_t piece : {1023, 1025, 16383, 20011, 70001}) {
+    const Tensor there = {x.dtype, x.shape, WriteInPieces(device, *x.buffer, piece).value()};
+    EXPECT_OK(Compare(there, values)) << piece;
+  }
 }
 
 TEST_F(CudaDevice, DownloadsReuseBoundedPinnedMemoryAndTrimGivesItBack) {
@@ -355,7 +379,7 @@ TEST_F(CudaDevice, SurvivesEverythingAtOnce) {
     devices.clear();
     fake.seed = seed;
     fake.peer_access = seed != 2;
-    Open(static_cast<int>(seed));
+    Open(static_cast<int>(seed == 3 ? 6 : seed));
     EXPECT_OK(CheckUnderStress(devices, {4, 30, 30000, seed})) << "seed " << seed;
   }
 }
