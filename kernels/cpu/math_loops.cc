@@ -25,7 +25,13 @@ void Convert(void* to, const void* from, int64_t count) {
   for (; i + LaneCount(d) <= count; i += LaneCount(d)) {
     hn::StoreU(LoadAs<To>(d, x + i), d, reinterpret_cast<Lane<To>*>(y + i));
   }
-  for (; i < count; ++i) y[i] = ConvertElement<To>(x[i]);
+  for (; i < count; ++i) {
+    y[i] = ConvertElement<To>(x[i]);
+    if constexpr (std::is_same_v<To, Float16> && std::is_same_v<From, float>) {
+      // A NaN keeps its leading bits, as in a vector.
+      if (std::isnan(x[i])) y[i].bits |= BitCast<uint32_t>(x[i]) >> 13 & 0x3ffU;
+    }
+  }
 }
 
 template <typename Real, typename Function>

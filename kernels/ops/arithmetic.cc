@@ -75,6 +75,13 @@ absl::StatusOr<Views> PowOp(Builder& b, const Args& args) {
     power =
         Where(b, And(b, is_odd, Less(b, base, 0.0)), Neg(b, Apply(b, MapOp::kAbs, {power})), power);
   }
+  if (whole_base && !whole_exponent) {
+    // A GPU's power may fall just short of an exact one, such as 9^0.5, and would lose 1 below.
+    const View nearest = Apply(b, MapOp::kRound, {power});
+    const View miss = Apply(b, MapOp::kAbs, {Sub(b, power, nearest)});
+    power =
+        Where(b, Less(b, miss, Mul(b, Apply(b, MapOp::kAbs, {nearest}), 0x1p-50)), nearest, power);
+  }
   return Views{Cast(b, power, x.dtype)};
 }
 

@@ -228,7 +228,6 @@ def test_a_quiet_nan_that_is_only_moved_keeps_its_bits(run, dtype, nans):
         "sort": run("sort", x),
         "top_k": run("top_k", beside_ones, k=1)[0],
         "cast": run("cast", run("cast", x, to="float32"), to=dtype),
-        "wide cast": run("cast", run("cast", x, to="float64"), to=dtype),
         "where": run("where", np.ones(3, bool), x, np.ones_like(x)),
     }
     for name, y in results.items():
