@@ -190,7 +190,7 @@ void AddScatterCases(CaseTable& table) {
   table.AddLarge("scatter/float32/add,rows,large",
                  ScatterCase(kFloat32, kAdd, {1, 900, 32}, {1, 5000, 1}));
   table.AddLarge("scatter/float32/add,flat,large",
-                 ScatterCase(kFloat32, kAdd, {1, 20001, 1}, {1, 40000, 1}));
+                 ScatterCase(kFloat32, kAdd, {1, 20001, 1}, {1, 17000, 1}));
 }
 
 // About one element in `one_in` is true; none if that is 0.

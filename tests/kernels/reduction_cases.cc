@@ -80,6 +80,7 @@ void AddReduceCases(CaseTable& table) {
     AddReduce(table, kFloat, shape, {FoldOp::kSum, Summand::kAbs});
     AddReduce(table, kDouble, shape, {FoldOp::kSum, Summand::kSquare});
   }
+  AddReduce(table, kFloat, {5400, 49, 1}, {FoldOp::kMean});
   for (const Shape& shape : LongShapes()) {
     AddReduce(table, kFloat, shape, {FoldOp::kMean, Summand::kSquare});
   }
@@ -136,6 +137,7 @@ void AddScanCases(CaseTable& table) {
   AddScan(table, kDouble, {1, 530, 17}, {.op = JoinOp::kLogSumExp});
   AddScan(table, kFloat, {1, 170001, 1}, {});
   AddScan(table, kFloat, {2, 44, 1}, {.op = JoinOp::kMax, .exclusive = true});
+  AddScan(table, kFloat, {2050, 132, 1}, {});
   AddScan(table, kFloat, {2, 6, 33000}, {.reverse = true});
   AddScan(table, kLong, {2, 45000, 3}, {.exclusive = true, .reverse = true});
   AddScan(table, kFloat, {1, 450, 530}, {.exclusive = true});
@@ -259,7 +261,8 @@ void AddSortCases(CaseTable& table) {
   });
   AddSort(table, kFloat, {1, 4500}, 4500, true);
   AddSort(table, kDouble, {1, 4100}, 9, true, Ties);
-  AddSort(table, kFloat, {1, 131100}, 0, false);
+  AddSort(table, kFloat, {2, 33000}, 9000, true, Ties);
+  AddSort(table, kFloat, {1, 41100}, 0, false);
   AddSort(table, kFloat, {1, 131100}, 50, true);
   AddSort(table, kDouble, {1, 131100}, 5000, true, Ties);
 }

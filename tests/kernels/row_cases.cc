@@ -217,6 +217,8 @@ void AddNearestCases(CaseTable& table) {
     AddNearest(table, metric, DType::kFloat64, {50, 11, 9, 4, 3});
     AddNearest(table, metric, DType::kFloat16, {60, 21, 7, 3, 0});
     AddNearest(table, metric, DType::kFloat32, {5, 0, 7, 3, 2});
+    AddNearest(table, metric, metric == Metric::kDot ? DType::kFloat16 : DType::kFloat32,
+               {950, metric == Metric::kL2 ? 33 : 36, 35, 3, 2});
   }
   AddNearest(table, Metric::kCosine, DType::kFloat16, {140, 72, 5, 3, 0});
   AddNearest(table, Metric::kDot, DType::kFloat32, {4300, 4, 2, 9, 4});

@@ -102,25 +102,29 @@ __global__ void __launch_bounds__(kBlock, 6)
   }
 }
 
-template <typename W, int kInFlight>
+template <typename W, typename Offset, int kInFlight>
 TENSORD_DEVICE void CopyStridedPart(const CopyStridedParameters& p,
                                     const CopyStridedParameters::Part& part) {
   constexpr int64_t kTile = int64_t{kBlock} * kInFlight;
-  for (int64_t first = blockIdx.x * kTile + threadIdx.x; first < part.words;
-       first += gridDim.x * kTile) {
-    int64_t rest[kInFlight];
-    int64_t in[kInFlight] = {};
-    int64_t out[kInFlight] = {};
+  const auto last = static_cast<Offset>(part.words - 1);
+  for (int64_t tile = blockIdx.x * kTile; tile < part.words; tile += gridDim.x * kTile) {
+    const Offset first = static_cast<Offset>(tile) + threadIdx.x;
+    Offset rest[kInFlight];
+    Offset in[kInFlight] = {};
+    Offset out[kInFlight] = {};
     TENSORD_UNROLL
-    for (int n = 0; n < kInFlight; ++n) rest[n] = Least(first + n * kBlock, part.words - 1);
+    for (int n = 0; n < kInFlight; ++n)
+      rest[n] = first + n * kBlock < last ? first + n * kBlock : last;
     TENSORD_NO_UNROLL
-    for (int axis = part.first_axis; axis < part.end_axis; ++axis) {
+    for (int number = part.first_axis; number < part.end_axis; ++number) {
+      const CopyAxis& axis = p.axes[number];
       TENSORD_UNROLL
       for (int n = 0; n < kInFlight; ++n) {
-        const int64_t outer = Divide(rest[n], p.axes[axis].size);
-        const int64_t position = rest[n] - outer * p.axes[axis].size.value;
-        in[n] += position * p.axes[axis].in;
-        out[n] += position * p.axes[axis].out;
+        const Offset outer =
+            sizeof(Offset) == 4 ? DivideSmall(rest[n], axis.size) : Divide(rest[n], axis.size);
+        const Offset position = rest[n] - outer * static_cast<Offset>(axis.size.value);
+        in[n] += position * static_cast<Offset>(axis.in);
+        out[n] += position * static_cast<Offset>(axis.out);
         rest[n] = outer;
       }
     }
@@ -129,22 +133,23 @@ TENSORD_DEVICE void CopyStridedPart(const CopyStridedParameters& p,
     for (int n = 0; n < kInFlight; ++n) words[n] = LoadReadOnly(As<W>(part.in + in[n]));
     TENSORD_UNROLL
     for (int n = 0; n < kInFlight; ++n) {
-      if (first + n * kBlock < part.words) Store(As<W>(part.out + out[n]), words[n]);
+      if (first + n * kBlock <= last) Store(As<W>(part.out + out[n]), words[n]);
     }
   }
 }
 
-template <int kInFlight>
-__global__ void __launch_bounds__(kBlock)
+template <typename Offset, int kInFlight>
+__global__ void __launch_bounds__(kBlock, 3)
     CopyStrided(const __grid_constant__ CopyStridedParameters p) {
   if (Skipped(p.guard)) return;
+  constexpr int kWide = kInFlight < 4 ? kInFlight : 4;
   const CopyStridedParameters::Part& part = p.parts[blockIdx.y];
   switch (part.word_bytes) {
-    case 16: return CopyStridedPart<Word<16>, kInFlight>(p, part);
-    case 8: return CopyStridedPart<Word<8>, kInFlight>(p, part);
-    case 4: return CopyStridedPart<Word<4>, kInFlight>(p, part);
-    case 2: return CopyStridedPart<Word<2>, kInFlight>(p, part);
-    default: return CopyStridedPart<Word<1>, kInFlight>(p, part);
+    case 16: return CopyStridedPart<Word<16>, Offset, kWide>(p, part);
+    case 8: return CopyStridedPart<Word<8>, Offset, kWide>(p, part);
+    case 4: return CopyStridedPart<Word<4>, Offset, kInFlight>(p, part);
+    case 2: return CopyStridedPart<Word<2>, Offset, kInFlight>(p, part);
+    default: return CopyStridedPart<Word<1>, Offset, kInFlight>(p, part);
   }
 }
 
@@ -214,8 +219,9 @@ const void* CopyRowsKernel(int capacity, bool few) {
   return capacity == kSomeParts ? Entry<CopyRows<kSomeParts>>() : Entry<CopyRows<kManyParts>>();
 }
 
-const void* CopyStridedKernel(bool few) {
-  return few ? Entry<CopyStrided<1>>() : Entry<CopyStrided<WordsInFlight(kWidestWord)>>();
+const void* CopyStridedKernel(bool near, bool few) {
+  if (!near) return Entry<CopyStrided<int64_t, 4>>();
+  return few ? Entry<CopyStrided<uint32_t, 1>>() : Entry<CopyStrided<uint32_t, 8>>();
 }
 
 }  // namespace tensord::cuda

@@ -64,7 +64,8 @@ struct CopyStridedParameters {
   Part parts[kMaxParts];
   CopyAxis axes[kMaxAxes];
 };
-const void* CopyStridedKernel(bool few);
+// `near` if no stride is negative and no offset reaches 2^31; `few` only then.
+const void* CopyStridedKernel(bool near, bool few);
 
 // Planes whose rows are contiguous in `in` and whose columns are in `out`. A block moves a square
 // tile through shared memory, so that both its loads and its stores are coalesced.

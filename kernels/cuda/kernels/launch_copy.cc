@@ -26,6 +26,15 @@ struct Layout {
   int64_t run;
   absl::InlinedVector<Axis, 4> axes;  // Innermost first.
 
+  bool near() const {
+    int64_t reach = bytes;
+    for (const Axis& axis : axes) {
+      if (axis.in < 0) return false;
+      reach += (axis.size - 1) * std::max(axis.in, axis.out);
+    }
+    return reach <= INT32_MAX;
+  }
+
   int64_t word_bytes() const {
     uint64_t bits = Address(in) | Address(out) | static_cast<uint64_t>(run);
     for (const Axis& axis : axes) bits |= static_cast<uint64_t>(axis.in | axis.out);
@@ -194,6 +203,7 @@ class StridedBatch {
     Grid grid = {.y = 0};
     uint16_t axes = 0;
     int64_t longest = 0;
+    const bool near = std::ranges::all_of(layouts_, &Layout::near);
     for (const Layout& layout : layouts_) {
       const int64_t word = layout.word_bytes();
       const int64_t words = layout.bytes / word;
@@ -202,10 +212,11 @@ class StridedBatch {
       for (const Layout::Axis& axis : layout.axes) p.axes[axes++] = axis.ForKernel();
       p.parts[grid.y++] = {layout.in, layout.out, words, first, axes, static_cast<uint32_t>(word)};
       longest = std::max(longest, words);
+      grid.x = std::max(grid.x, CeilDiv(words, TileWords(near ? word : kWidestWord)));
     }
-    const bool few = longest * grid.y <= kFewWords;
-    grid.x = CeilDiv(longest, few ? kBlock : TileWords(kWidestWord));
-    launcher_.Launch("copy_strided", CopyStridedKernel(few), grid, p);
+    const bool few = near && longest * grid.y <= kFewWords;
+    if (few) grid.x = CeilDiv(longest, kBlock);
+    launcher_.Launch("copy_strided", CopyStridedKernel(near, few), grid, p);
     layouts_.clear();
     axes_ = 0;
   }

@@ -4,6 +4,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/cuda/kernels/row_parameters.h"
+
 namespace tensord::cuda {
 namespace {
 
@@ -89,13 +91,16 @@ void LaunchBags(const GatherReduce& op, GatherReduceParameters p, const Launcher
     p.pieces.partials = reinterpret_cast<std::byte*>(p.pieces.rows + p.pieces.count);
   }
   const int64_t threads = (p.pieces.count + p.bags) * p.groups_per_row.value * group;
-  launcher.Launch("gather_reduce", GatherReduceKernel(out.dtype, lanes, op),
+  const bool deep = threads <= kManyThreads && group >= 2 * kRowsInFlight;
+  launcher.Launch("gather_reduce",
+                  (deep ? DeepGatherReduceKernel : GatherReduceKernel)(out.dtype, lanes, op),
                   {.x = CeilDiv(threads, kReduceBlock), .block = kReduceBlock}, p);
   if (p.pieces.count == 0) return;
   // A small grid, since it most often finds nothing to do.
   constexpr int64_t kMostColumnBlocks = 8;
   launcher.Launch("join_pieces", JoinPiecesKernel(out.dtype),
-                  {.x = std::min({p.pieces.count, p.bags, int64_t{context.multiprocessors}}),
+                  {.x = std::min({p.pieces.count, std::max(p.bags, p.pieces.count / kWarp),
+                                  int64_t{context.multiprocessors}}),
                    .y = std::min(CeilDiv(p.width, kJoinColumns), kMostColumnBlocks)},
                   p);
 }

@@ -58,8 +58,11 @@ Placing PlacingFor(const Step& step) {
 RowSort SortOfPlaces(const Step& step) {
   const Shape& indices = step.inputs[Scatter::kIndices].shape;
   const bool wide = std::max(step.outputs[0].shape[1], indices[1]) * indices[2] > INT32_MAX;
-  return {wide ? DType::kInt64 : DType::kInt32, indices[0], indices[1] * indices[2],
-          indices[1] * indices[2]};
+  return {.dtype = wide ? DType::kInt64 : DType::kInt32,
+          .rows = indices[0],
+          .length = indices[1] * indices[2],
+          .k = indices[1] * indices[2],
+          .bits = ShiftFor(std::max<int64_t>(step.outputs[0].shape[1], 1) * indices[2])};
 }
 
 // The places before and after the sort, and their sources.

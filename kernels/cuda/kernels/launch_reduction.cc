@@ -1,74 +1,13 @@
 // Long lines take several launches: each leaves a result for every chunk, and those are the lines
 // of the next.
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cuda/kernels/kernel_set.h"
+#include "kernels/cuda/kernels/launch_lines.h"
 #include "kernels/cuda/kernels/launch_sort.h"
-#include "kernels/cuda/kernels/line_parameters.h"
 
 namespace tensord::cuda {
 namespace {
-
-constexpr int kWarpShift = 5, kBlockShift = 8;
-static_assert(1 << kWarpShift == kWarp && 1 << kBlockShift == kBlock);
-
-struct Lines {
-  static Lines Of(const View& x) { return {x.shape[0], x.shape[1], x.rank() > 2 ? x.shape[2] : 1}; }
-
-  int64_t size() const { return outer * length * inner; }
-  int64_t Tiles(int column_shift) const { return CeilDiv(inner, int64_t{1} << column_shift); }
-
-  LineLayout Layout(int column_shift, int team_shift, int64_t chunk) const {
-    const int64_t chunks = CeilDiv(length, chunk);
-    return {.length = length,
-            .inner = inner,
-            .teams = outer * chunks * Tiles(column_shift),
-            .tiles = MakeDivisor(Tiles(column_shift)),
-            .chunks = MakeDivisor(chunks),
-            .chunk = static_cast<int>(std::min(chunk, length)),
-            .column_shift = column_shift,
-            .team_shift = team_shift};
-  }
-
-  // A warp's width of columns, or less if that would leave many threads or multiprocessors idle.
-  int ColumnShift() const {
-    constexpr int kNarrowest = 3;
-    int shift = std::min(kWarpShift, ShiftFor(inner));
-    const bool few = size() <= 32 * kManyThreads && length > 64;
-    while (shift > kNarrowest &&
-           (7 * (Tiles(shift) << shift) > 8 * inner || (few && outer * Tiles(shift) < 128))) {
-      --shift;
-    }
-    return shift;
-  }
-
-  // For kernels that loop along a chunk. A line stays whole if that is `whole` items for a thread.
-  LineLayout Looping(int64_t whole) const {
-    // Few enough for the sums of floats to stay accurate, and for one line to fill the GPU.
-    constexpr int64_t kMostByThread = 64;
-    const int column_shift = ColumnShift();
-    const bool small = size() <= 2 * kManyThreads;
-    // A warp joins its lanes without a barrier.
-    const int most = inner == 1 && length <= 1024 && !small ? kWarpShift : kBlockShift;
-    const int team_shift =
-        std::min(most, column_shift + ShiftFor(CeilDiv(length, (small ? 1 : 2) * kLineLoads)));
-    const int lane_shift = team_shift - column_shift;
-    const int64_t by_thread = std::clamp<int64_t>(
-        int64_t{1} << ShiftFor(CeilDiv(size(), kManyThreads)), kLineLoads, kMostByThread);
-    return Layout(column_shift, team_shift,
-                  length <= whole << lane_shift ? length : by_thread << lane_shift);
-  }
-  LineLayout Uncut() const { return Looping(kLongestRow); }
-
-  int64_t outer;
-  int64_t length;
-  int64_t inner;
-};
-
-Grid GridFor(const LineLayout& layout, int block = kBlock) {
-  return {.x = CeilDiv(layout.teams, block >> layout.team_shift), .block = block};
-}
 
 // One launch of a reduction.
 struct Round {
@@ -112,10 +51,6 @@ size_t PartialsScratch(const P& /*op*/, const Step& step) {
   return kArrays * most;
 }
 
-bool HasPacks(DType dtype, uint64_t addresses) {
-  return dtype == DType::kFloat32 && addresses % kWidestWord == 0;
-}
-
 void LaunchReduce(const ReduceAxis& op, const Launcher& launcher) {
   const View& x = launcher.step.inputs[0];
   FoldLinesParameters p = {.x = launcher.context.inputs[0],
@@ -155,57 +90,14 @@ void LaunchArgReduce(const ArgReduceAxis& op, const Launcher& launcher) {
   }
 }
 
-// Cutting lines costs a second reading, so that is only for those too few to fill a GPU.
-LineLayout ScanLayout(const Lines& lines) {
-  constexpr int64_t kLongest = int64_t{1} << 30, kWhole = 64;
-  if (lines.inner >= kWarp && lines.outer * lines.inner >= kManyThreads / 2) {
-    return lines.Layout(lines.ColumnShift(), lines.ColumnShift(), kLongest);
-  }
-  const LineLayout cut = lines.Looping(kWhole);
-  if ((cut.teams / cut.chunks.value) << cut.team_shift < kManyThreads / 2) return cut;
-  return lines.Layout(cut.column_shift, cut.team_shift, kLongest);
-}
-
-Lines ChunkTotals(const Lines& lines) {
-  return {lines.outer, ScanLayout(lines).chunks.value, lines.inner};
-}
-
 size_t ScanScratch(const ScanAxis& /*op*/, const Step& step) {
-  size_t bytes = 0;
-  for (Lines totals = ChunkTotals(Lines::Of(step.inputs[0])); totals.length > 1;
-       totals = ChunkTotals(totals)) {
-    bytes += ArrayBytes(totals.size(), 8);
-  }
-  return bytes;
-}
-
-// Long lines: the totals of the chunks, an exclusive scan of those, and then the chunks themselves.
-void ScanLines(const Launcher& launcher, const ScanAxis& op, const Lines& lines, DType dtype,
-               const std::byte* x, std::byte* y, std::byte* scratch) {
-  ScanLinesParameters p = {.layout = ScanLayout(lines),
-                           .x = x,
-                           .op = op,
-                           .packed = HasPacks(dtype, Address(x) | Address(y)) && !op.reverse &&
-                                     lines.inner == 1 && lines.length % 4 == 0,
-                           .guard = launcher.guard()};
-  const void* kernel = ScanLinesKernel(dtype, op.op);
-  if (p.layout.chunks.value > 1) {
-    p.carries = scratch;
-    launcher.Launch("scan_totals", kernel, GridFor(p.layout), p);
-    const Lines totals = ChunkTotals(lines);
-    ScanLines(launcher, {.op = op.op, .exclusive = true}, totals,
-              dtype == DType::kInt64 ? dtype : DType::kFloat64, scratch, scratch,
-              scratch + ArrayBytes(totals.size(), 8));
-    p.layout.backwards = true;
-  }
-  p.y = y;
-  launcher.Launch("scan_lines", kernel, GridFor(p.layout), p);
+  return ScanScratchBytes(Lines::Of(step.inputs[0]));
 }
 
 void LaunchScan(const ScanAxis& op, const Launcher& launcher) {
   const View& x = launcher.step.inputs[0];
-  ScanLines(launcher, op, Lines::Of(x), x.dtype, launcher.context.inputs[0],
-            launcher.context.outputs[0], launcher.context.scratch);
+  LaunchScanOf(Lines::Of(x), op, x.dtype, launcher.context.inputs[0], launcher.context.outputs[0],
+               launcher.context.scratch, launcher);
 }
 
 // How the teams hold lines of float32. With little work each thread takes one pack, to end sooner.

@@ -76,6 +76,15 @@ size_t NearestScratch(const Nearest& /*op*/, const Step& step) {
   return SaturatingAdd(KeyBytes(sort, sort.length) + KeyBytes(sort, sort.k), sort.scratch_bytes());
 }
 
+// On a small table, the kernel for few queries spreads over more of the GPU.
+int QueriesAtOnce(DType scores, const RowSort& batch) {
+  if (scores == DType::kFloat64) return NearestParameters::kFewQueries;
+  if (batch.rows == 1) return 1;
+  const bool few =
+      batch.rows <= NearestParameters::kFewQueries || batch.rows * batch.length <= kManyThreads / 4;
+  return few ? NearestParameters::kFewQueries : NearestParameters::kManyQueries;
+}
+
 void LaunchNearest(const Nearest& op, const Launcher& launcher) {
   const StepContext& context = launcher.context;
   const View& w = launcher.step.inputs[Nearest::kTable];
@@ -87,9 +96,7 @@ void LaunchNearest(const Nearest& op, const Launcher& launcher) {
   std::byte* sort_scratch = best + KeyBytes(sort, sort.k);
   for (int64_t first = 0; first < scores.shape[0]; first += sort.rows) {
     sort.rows = std::min(sort.rows, scores.shape[0] - first);
-    const int at_once = real_bytes == 8 || sort.rows <= NearestParameters::kFewQueries
-                            ? NearestParameters::kFewQueries
-                            : NearestParameters::kManyQueries;
+    const int at_once = QueriesAtOnce(scores.dtype, sort);
     NearestParameters p = {
         .metric = op.metric,
         .table = context.inputs[Nearest::kTable],
@@ -109,9 +116,11 @@ void LaunchNearest(const Nearest& op, const Launcher& launcher) {
         .ids = reinterpret_cast<int64_t*>(context.outputs[Nearest::kRowIds]) + first * sort.k,
         .guard = launcher.guard()};
     p.aligned = (Address(p.table) | Address(p.queries) | p.width * real_bytes) % kWidestWord == 0;
-    p.tiles = p.groups.value * CeilDiv(p.rows, NearestParameters::kRowsInBlock);
+    p.tiles = p.groups.value * CeilDiv(p.rows, at_once == NearestParameters::kManyQueries
+                                                   ? NearestParameters::kBlockSize
+                                                   : NearestParameters::kRowsForFew);
     launcher.Launch("score_rows", ScoreRowsKernel(w.dtype, at_once),
-                    {.x = p.tiles, .block = NearestParameters::kRowsInBlock}, p);
+                    {.x = p.tiles, .block = NearestParameters::kBlockSize}, p);
     if (excluded > 0) {
       launcher.Launch("exclude_rows", ExcludeRowsKernel(), {CeilDiv(p.count * excluded, kBlock)},
                       p);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/cuda/kernels/launch_lines.h"
 #include "kernels/cuda/kernels/sort_parameters.h"
 
 namespace tensord::cuda {
@@ -29,12 +30,53 @@ SortedRuns TilesOf(const RowSort& sort, int64_t length) {
   return RunsOf(length, span, sort.k);
 }
 
+// From here on, merges would pass over the items more often.
+bool SortsByDigit(const RowSort& sort) {
+  return SizeOf(sort.dtype) == 4 && sort.length > 1024 * std::max(sort.bits, 16) &&
+         8 * sort.k > sort.length;
+}
+
+Lines DigitCounts(const RowSort& sort) {
+  return {sort.rows, kDigits * CeilDiv(sort.length, kRadixTile), 1};
+}
+
+// Of two arrays of items, which take turns. The first round leaves the most.
+size_t ItemBytes(const RowSort& sort) {
+  if (SortsByDigit(sort)) return ArrayBytes(sort.rows * sort.length, 8);
+  const SortedRuns runs = TilesOf(sort, sort.length);
+  return runs.count.value == 1 ? 0 : ArrayBytes(sort.rows * runs.row_items, 2 * SizeOf(sort.dtype));
+}
+
+std::byte* OtherItems(const RowSort& sort, std::byte* scratch, const SortedRuns& from) {
+  return scratch + (from.items == scratch ? ItemBytes(sort) : 0);
+}
+
+void SortByDigit(const RowSort& sort, SortRowsParameters p, std::byte* scratch,
+                 const Launcher& launcher) {
+  const Lines counts = DigitCounts(sort);
+  std::byte* counted = scratch + 2 * ItemBytes(sort);
+  p.digit_counts = reinterpret_cast<int64_t*>(counted);
+  p.parts = MakeDivisor(counts.length / kDigits);
+  const Grid grid = {.x = sort.rows * p.parts.value, .block = kRadixBlock};
+  for (bool last = false; !last; p.digit_shift += kDigitBits) {
+    last = p.digit_shift + kDigitBits >= sort.bits;
+    p.from = p.to;
+    p.to = RunsOf(sort.length, sort.length, last ? sort.k : sort.length);
+    if (!last) p.to.items = OtherItems(sort, scratch, p.from);
+    launcher.Launch("count_digits", CountDigitsKernel(), grid, p);
+    LaunchScanOf(counts, {.exclusive = true}, DType::kInt64, counted, counted,
+                 counted + ArrayBytes(counts.size(), 8), launcher);
+    launcher.Launch("move_by_digit", MoveByDigitKernel(), grid, p);
+  }
+}
+
 }  // namespace
 
-// Two arrays, which take turns. The first round leaves the most items.
 size_t RowSort::scratch_bytes() const {
-  const SortedRuns runs = TilesOf(*this, length);
-  return runs.count.value == 1 ? 0 : SaturatingMul(rows * runs.row_items, 4 * SizeOf(dtype));
+  const size_t items = SaturatingMul(ItemBytes(*this), 2);
+  if (!SortsByDigit(*this)) return items;
+  const Lines counts = DigitCounts(*this);
+  return SaturatingAdd(items, ArrayBytes(counts.size(), 8) + ScanScratchBytes(counts));
 }
 
 void RowSort::Launch(const Launcher& launcher, const std::byte* x, std::byte* values,
@@ -48,6 +90,7 @@ void RowSort::Launch(const Launcher& launcher, const std::byte* x, std::byte* va
                           .narrow_code = KeyCode<uint32_t>::For(dtype, {descending}),
                           .wide_code = KeyCode<uint64_t>::For(dtype, {descending}),
                           .guard = launcher.guard()};
+  if (SortsByDigit(*this)) return SortByDigit(*this, p, scratch, launcher);
   // Where each round leaves few items, sorting those again takes fewer launches than merging.
   const bool shrinks = 4 * k <= LargeSortTile(bytes);
   do {
@@ -56,9 +99,7 @@ void RowSort::Launch(const Launcher& launcher, const std::byte* x, std::byte* va
     const bool merges = !first && !shrinks;
     p.to = merges ? RunsOf(length, 2 * p.from.span, k)
                   : TilesOf(*this, first ? length : p.from.row_items);
-    if (p.to.count.value > 1) {
-      p.to.items = scratch + (p.from.items == scratch ? scratch_bytes() / 2 : 0);
-    }
+    if (p.to.count.value > 1) p.to.items = OtherItems(*this, scratch, p.from);
     const int64_t runs = rows * p.to.count.value;
     if (merges) {
       p.parts = MakeDivisor(CeilDiv(p.to.kept, kMergeTile));

@@ -13,6 +13,7 @@ struct RowSort {
   int64_t length;
   int64_t k;
   bool descending = false;
+  int bits = 32;  // Elements of 4 bytes differ only in this many of their lowest bits.
 
   size_t scratch_bytes() const;
   // `positions` may be null.

@@ -24,13 +24,14 @@ void LaunchItems(const P& op, const Launcher& launcher) {
 template <typename P>
 bool SuitsStrips(const P& op, const Step& step) {
   constexpr int64_t kLongestSide = 1 << 14;
-  return step.outputs[0].dtype == DType::kFloat32 && op.rows.count >= kStripRows / 2 &&
+  return step.outputs[0].dtype == DType::kFloat32 && op.rows.count >= 2 &&
          std::max({op.rows.size, op.rows.count, op.columns.size, op.columns.count}) <= kLongestSide;
 }
 
 template <typename P>
-void LaunchStrips(const char* name, const void* kernel, const P& op, const Launcher& launcher) {
-  const int64_t per_plane = CeilDiv(op.rows.count, kStripRows) * op.columns.count;
+void LaunchStrips(const char* name, const void* kernel, int rows, const P& op,
+                  const Launcher& launcher) {
+  const int64_t per_plane = CeilDiv(op.rows.count, rows) * op.columns.count;
   const Strips strips = {op.planes * per_plane, MakeDivisor(per_plane),
                          MakeDivisor(op.columns.count)};
   launcher.Launch(name, kernel, {CeilDiv(strips.count, kBlock)},
@@ -46,7 +47,7 @@ void LaunchPool(const PoolWindows& op, const Launcher& launcher) {
       !is_near(op.rows) || !is_near(op.columns)) {
     return LaunchItems(op, launcher);
   }
-  LaunchStrips("pool_strips", SmallWindowsKernel(op.pooling, side), op, launcher);
+  LaunchStrips("pool_strips", SmallWindowsKernel(op.pooling, side), kPoolRows, op, launcher);
 }
 
 void LaunchResample(const Resample& op, const Launcher& launcher) {
@@ -54,7 +55,7 @@ void LaunchResample(const Resample& op, const Launcher& launcher) {
   if (taps != op.columns.taps || (taps != 1 && taps != 2) || !SuitsStrips(op, launcher.step)) {
     return LaunchItems(op, launcher);
   }
-  LaunchStrips("resample_strips", FewTapsKernel(taps), op, launcher);
+  LaunchStrips("resample_strips", FewTapsKernel(taps), kBlendRows, op, launcher);
 }
 
 size_t SuppressionScratch(const SuppressBoxes& /*op*/, const Step& step) {

@@ -61,7 +61,8 @@ struct ScanLinesParameters {
   std::byte* y;
   std::byte* carries;
   ScanAxis op;
-  bool packed;  // The lines are rows of whole, aligned packs of four float32.
+  bool joins_totals;  // The carries are still the totals, and a team joins those before its chunk.
+  bool packed;        // The lines are rows of whole, aligned packs of four float32.
   Guard guard;
 };
 const void* ScanLinesKernel(DType dtype, JoinOp op);

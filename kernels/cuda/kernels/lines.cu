@@ -166,11 +166,22 @@ __global__ void __launch_bounds__(kBlock, kKnown == Known::kSum ? 4 : 2)
         if (begin + n < seat.count) Store(As<T>(p.y) + start + (begin + n) * stride, four.lanes[n]);
       }
     };
-    const bool carried = p.y != nullptr && p.carries != nullptr && seat.count > 0;
-    R carry = carried ? Load(As<R>(p.carries) + seat.result) : identity;
     const int by_round = kLineLoads * seat.lanes;
     Four next = load(kLineLoads * seat.lane);
     Four after = load(kLineLoads * seat.lane + by_round);
+    R carry = identity;
+    if (p.joins_totals) {
+      const int earlier = seat.count > 0 ? static_cast<int>(seat.first) / p.layout.chunk : 0;
+      TENSORD_UNROLL
+      for (int n = 0; n < kLineLoads; ++n) {
+        const int back = seat.lane + n * seat.lanes + 1;
+        if (back <= earlier)
+          carry = join(carry, Load(As<R>(p.carries) + seat.result - back * p.layout.inner));
+      }
+      carry = JoinLanes(p.layout, carry, join);
+    } else if (p.y != nullptr && p.carries != nullptr && seat.count > 0) {
+      carry = Load(As<R>(p.carries) + seat.result);
+    }
     TENSORD_NO_UNROLL
     for (int round = 0; round < p.layout.chunk; round += by_round) {
       const int begin = round + kLineLoads * seat.lane;

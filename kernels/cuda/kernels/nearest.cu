@@ -7,7 +7,7 @@
 namespace tensord::cuda {
 namespace {
 
-constexpr int kThreads = NearestParameters::kRowsInBlock;
+constexpr int kThreads = NearestParameters::kBlockSize;
 constexpr int kWarps = kThreads / kWarp;
 // A row passes through shared memory in slabs of this many words.
 constexpr int kSlab = 8;
@@ -27,6 +27,30 @@ struct alignas(kWidestWord) Stage {
   Real query_factors[kQueries];
 };
 
+// words[n] = the kLanes elements of vector(n) from column(n) on. Those past its end are zeros.
+template <int kLanes, typename W, int kWords, typename Vector, typename Column>
+TENSORD_DEVICE void LoadWords(const NearestParameters& p, W (&words)[kWords], Vector vector,
+                              Column column) {
+  if (p.aligned) {
+    TENSORD_UNROLL
+    for (int n = 0; n < kWords; ++n) {
+      words[n] = W{};
+      if (column(n) < p.width)
+        words[n] = LoadReadOnly(reinterpret_cast<const W*>(vector(n) + column(n)));
+    }
+    return;
+  }
+  TENSORD_UNROLL
+  for (int n = 0; n < kWords; ++n) {
+    Pack<std::remove_cvref_t<decltype(*vector(n))>, kLanes> pack = {};
+    TENSORD_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if (column(n) + i < p.width) pack.lanes[i] = LoadReadOnly(vector(n) + column(n) + i);
+    }
+    words[n] = BitCast<W>(pack);
+  }
+}
+
 // A thread's words of one slab of up to kVectors vectors, on their way to the stage.
 template <typename T, typename Real, int kVectors>
 struct Slab {
@@ -38,24 +62,12 @@ struct Slab {
     return static_cast<int>(threadIdx.x / kSlab) + n * kStagedAtOnce;
   }
 
-  // Columns past the end are zeros, and vectors past `count` repeat the last.
+  // Vectors past `count` repeat the last.
   TENSORD_DEVICE void Request(const NearestParameters& p, const T* first, int count,
                               int64_t column) {
-    column += threadIdx.x % kSlab * kLanes;
-    TENSORD_UNROLL
-    for (int n = 0; n < kWords; ++n) {
-      const T* from = first + min(Vector(n), count - 1) * p.width + column;
-      if (p.aligned) {
-        words[n] = column < p.width ? LoadReadOnly(reinterpret_cast<const W*>(from)) : W{};
-        continue;
-      }
-      Pack<T, kLanes> pack = {};
-      TENSORD_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        if (column + i < p.width) pack.lanes[i] = LoadReadOnly(from + i);
-      }
-      words[n] = BitCast<W>(pack);
-    }
+    LoadWords<kLanes>(
+        p, words, [&](int n) { return first + min(Vector(n), count - 1) * p.width; },
+        [&](int) { return column + threadIdx.x % kSlab * kLanes; });
   }
 
   template <int kStride>
@@ -126,11 +138,79 @@ TENSORD_DEVICE void StoreKey(const NearestParameters& p, int64_t at, uint64_t ke
   Store(As<uint32_t>(p.keys) + at, static_cast<uint32_t>(key));
 }
 
-template <typename T, int kEach>
-__global__ void __launch_bounds__(kThreads, kEach == 1 ? 4 : 3)
-    ScoreRows(const __grid_constant__ NearestParameters p) {
+// The very last key is for rows that are left out.
+template <typename Real>
+TENSORD_DEVICE void StoreScore(const NearestParameters& p, int64_t query, int64_t row, Real score) {
+  const auto key = CodeFor<Real>(p.metric).Encode(BitCast<BitsOf<Real>>(score));
+  StoreKey(p, query * p.rows + row, key + 1 == 0 ? key - 1 : key);
+}
+
+// A few threads share a row, and read it and the queries without staging.
+template <typename T, int kQueries>
+__global__ void __launch_bounds__(kThreads, 4)
+    ScoreForFew(const __grid_constant__ NearestParameters p) {
   using Real = std::conditional_t<sizeof(T) == 8, double, float>;
-  constexpr int kQueries = kWarps * kEach;
+  constexpr int kLanes = kWidestWord / sizeof(Real), kInFlight = 4;
+  constexpr int kTeam = kThreads / NearestParameters::kRowsForFew;
+  if (Skipped(p.guard)) return;
+  const bool distance = p.metric == Metric::kL2;
+  TENSORD_NO_UNROLL
+  for (int64_t tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+    const int64_t band = Divide(tile, p.groups);
+    const int64_t row = band * NearestParameters::kRowsForFew + threadIdx.x / kTeam;
+    const int64_t first_query = (tile - band * p.groups.value) * kQueries;
+    const T* x = As<T>(p.table) + Least(row, p.rows - 1) * p.width;
+    // The products, then the queries' squares, then the row's.
+    Real sums[2 * kQueries + 1] = {};
+    TENSORD_NO_UNROLL
+    for (int64_t first = threadIdx.x % kTeam * kLanes; first < p.width;
+         first += kInFlight * kTeam * kLanes) {
+      Word<kLanes * sizeof(T)> words[kInFlight];
+      LoadWords<kLanes>(
+          p, words, [&](int) { return x; }, [&](int n) { return first + n * kTeam * kLanes; });
+      TENSORD_UNROLL
+      for (int q = 0; q < kQueries; ++q) {
+        const Real* query = As<Real>(p.queries) + Least(first_query + q, p.count - 1) * p.width;
+        Word<kWidestWord> wanted[kInFlight];
+        LoadWords<kLanes>(
+            p, wanted, [&](int) { return query; },
+            [&](int n) { return first + n * kTeam * kLanes; });
+        TENSORD_UNROLL
+        for (int i = 0; i < kInFlight * kLanes; ++i) {
+          const auto a =
+              ConvertElement<Real>(BitCast<Pack<T, kLanes>>(words[i / kLanes]).lanes[i % kLanes]);
+          const Real b = BitCast<Reals<Real>>(wanted[i / kLanes]).lanes[i % kLanes];
+          sums[q] = distance ? std::fma(a - b, a - b, sums[q]) : std::fma(a, b, sums[q]);
+          sums[kQueries + q] = std::fma(b, b, sums[kQueries + q]);
+          if (q == 0) sums[2 * kQueries] = std::fma(a, a, sums[2 * kQueries]);
+        }
+      }
+    }
+    TENSORD_UNROLL
+    for (Real& sum : sums) {
+      TENSORD_UNROLL
+      for (int flip = 1; flip < kTeam; flip *= 2) sum += __shfl_xor_sync(~0U, sum, flip);
+    }
+    const auto own = static_cast<int>(threadIdx.x % kTeam);
+    Real score = sums[0];
+    Real squares = sums[kQueries];
+    TENSORD_UNROLL
+    for (int q = 1; q < kQueries; ++q) {
+      score = q == own ? sums[q] : score;
+      squares = q == own ? sums[kQueries + q] : squares;
+    }
+    if (own >= kQueries || first_query + own >= p.count || row >= p.rows) continue;
+    if (p.metric == Metric::kCosine)
+      score = score * InverseNorm(sums[2 * kQueries]) * InverseNorm(squares);
+    StoreScore(p, first_query + own, row, score);
+  }
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 3 : 2)
+    ScoreForMany(const __grid_constant__ NearestParameters p) {
+  using Real = float;
+  constexpr int kQueries = NearestParameters::kManyQueries, kEach = kQueries / kWarps;
   constexpr int kColumns = kSlab * kWidestWord / sizeof(Real);
   if (Skipped(p.guard)) return;
   auto& stage = Shared<Stage<Real, kQueries>>();
@@ -176,9 +256,7 @@ __global__ void __launch_bounds__(kThreads, kEach == 1 ? 4 : 3)
       if (p.metric == Metric::kCosine) {
         score = score * stage.row_factors[row] * stage.query_factors[query];
       }
-      // The very last key is for rows that are left out.
-      const auto key = CodeFor<Real>(p.metric).Encode(BitCast<BitsOf<Real>>(score));
-      StoreKey(p, (first_query + query) * p.rows + first_row + row, key + 1 == 0 ? key - 1 : key);
+      StoreScore(p, first_query + query, first_row + row, score);
     }
   }
 }
@@ -209,16 +287,15 @@ __global__ void __launch_bounds__(kBlock) ListBest(const __grid_constant__ Neare
 
 template <typename T>
 const void* Scorer(int queries) {
-  constexpr int kMany = NearestParameters::kManyQueries / kWarps;
-  return queries == NearestParameters::kFewQueries ? Entry<ScoreRows<T, 1>>()
-                                                   : Entry<ScoreRows<T, kMany>>();
+  if (queries == NearestParameters::kManyQueries) return Entry<ScoreForMany<T>>();
+  return queries == 1 ? Entry<ScoreForFew<T, 1>>()
+                      : Entry<ScoreForFew<T, NearestParameters::kFewQueries>>();
 }
 
 }  // namespace
 
 const void* ScoreRowsKernel(DType dtype, int queries) {
-  static_assert(NearestParameters::kFewQueries == kWarps);
-  if (dtype == DType::kFloat64) return Entry<ScoreRows<double, 1>>();
+  if (dtype == DType::kFloat64) return Entry<ScoreForFew<double, NearestParameters::kFewQueries>>();
   if (dtype == DType::kFloat16) return Scorer<Float16>(queries);
   return dtype == DType::kBFloat16 ? Scorer<BFloat16>(queries) : Scorer<float>(queries);
 }

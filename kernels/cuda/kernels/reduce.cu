@@ -1,5 +1,6 @@
 // GatherReduce's first kernel: reduces the short bags, and the pieces of the long ones.
 #include "kernels/cuda/kernels/bags.cuh"
+#include "kernels/cuda/kernels/row_parameters.h"
 #include "kernels/graph/primitives/quantized_rows.h"
 
 namespace tensord::cuda {
@@ -87,7 +88,7 @@ TENSORD_DEVICE void Accumulate(bool is_max, bool reversed, bool weighted,
 
 // Reduces one pack of each row that `ids` chooses: at most two pieces' worth. The whole warp calls
 // this. Each thread of a group reads and checks one id, and tells the others where its row is.
-template <typename T, int kLanes, Mode kMode>
+template <typename T, int kLanes, Mode kMode, int kBatches>
 TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Range ids,
                                              int64_t pack) {
   using A = Accumulator<T>;
@@ -139,40 +140,49 @@ TENSORD_DEVICE Partial<T, kLanes> ReduceRows(const GatherReduceParameters& p, Ra
 
     const int members = longest - done < group ? longest - done : group;
     TENSORD_NO_UNROLL
-    for (int first = 0; first < members; first += kRowsInFlight) {
-      int64_t places[kRowsInFlight];
+    for (int start = 0; start < members; start += kBatches * kRowsInFlight) {
+      int64_t places[kBatches][kRowsInFlight];
+      W rows[kBatches][kRowsInFlight] = {};
+      A weights[kBatches][kRowsInFlight] = {};
       TENSORD_UNROLL
-      for (int n = 0; n < kRowsInFlight; ++n) {
-        places[n] = __shfl_sync(kWholeWarp, own_row, first + n, group);
+      for (int b = 0; b < kBatches; ++b) {
+        const int first = start + b * kRowsInFlight;
+        TENSORD_UNROLL
+        for (int n = 0; n < kRowsInFlight; ++n) {
+          places[b][n] = __shfl_sync(kWholeWarp, own_row, first + n, group);
+        }
+        if constexpr (kQuantized) {
+          uint32_t codes[kRowsInFlight] = {};
+          TENSORD_UNROLL
+          for (int n = 0; n < kRowsInFlight; ++n) {
+            if (places[b][n] < 0) continue;
+            codes[n] =
+                LoadCodes<kLanes>(p.bits, p.lookup.table + places[b][n], Least(pack, p.packs - 1));
+          }
+          TENSORD_UNROLL
+          for (int n = 0; n < kRowsInFlight; ++n) {
+            const auto both =
+                __shfl_sync(kWholeWarp, PackTrailer(8, own_scaling), first + n, group);
+            rows[b][n] = BitCast<W>(Dequantize<kLanes>(p.bits, codes[n], UnpackTrailer(8, both)));
+          }
+        } else {
+          TENSORD_UNROLL
+          for (int n = 0; n < kRowsInFlight; ++n) {
+            if (places[b][n] >= 0) rows[b][n] = LoadReadOnly(column + places[b][n]);
+          }
+        }
+        if (weighted) {
+          TENSORD_UNROLL
+          for (int n = 0; n < kRowsInFlight; ++n) {
+            weights[b][n] = __shfl_sync(kWholeWarp, own_weight, first + n, group);
+          }
+        }
       }
-      W rows[kRowsInFlight] = {};
-      if constexpr (kQuantized) {
-        uint32_t codes[kRowsInFlight] = {};
-        TENSORD_UNROLL
-        for (int n = 0; n < kRowsInFlight; ++n) {
-          if (places[n] < 0) continue;
-          codes[n] =
-              LoadCodes<kLanes>(p.bits, p.lookup.table + places[n], Least(pack, p.packs - 1));
-        }
-        TENSORD_UNROLL
-        for (int n = 0; n < kRowsInFlight; ++n) {
-          const auto both = __shfl_sync(kWholeWarp, PackTrailer(8, own_scaling), first + n, group);
-          rows[n] = BitCast<W>(Dequantize<kLanes>(p.bits, codes[n], UnpackTrailer(8, both)));
-        }
-      } else {
-        TENSORD_UNROLL
-        for (int n = 0; n < kRowsInFlight; ++n) {
-          if (places[n] >= 0) rows[n] = LoadReadOnly(column + places[n]);
-        }
+      TENSORD_UNROLL
+      for (int b = 0; b < kBatches; ++b) {
+        Accumulate(is_max, p.reduction == Reduction::kMin, weighted, rows[b], weights[b], places[b],
+                   partial);
       }
-      A weights[kRowsInFlight] = {};
-      if (weighted) {
-        TENSORD_UNROLL
-        for (int n = 0; n < kRowsInFlight; ++n) {
-          weights[n] = __shfl_sync(kWholeWarp, own_weight, first + n, group);
-        }
-      }
-      Accumulate(is_max, p.reduction == Reduction::kMin, weighted, rows, weights, places, partial);
     }
   }
   if (p.reduction != Reduction::kSum) {
@@ -224,7 +234,7 @@ TENSORD_DEVICE void StoreBag(const GatherReduceParameters& p, Reduction reductio
   StoreStreaming(As<Pack<T, kLanes>>(p.out) + at, y);
 }
 
-template <typename T, int kLanes, Mode kMode>
+template <typename T, int kLanes, Mode kMode, int kBatches = 1>
 __global__ void __launch_bounds__(kReduceBlock, 1)
     Reduce(const __grid_constant__ GatherReduceParameters p) {
   if (Skipped(p.guard)) return;
@@ -246,7 +256,7 @@ __global__ void __launch_bounds__(kReduceBlock, 1)
       stores = ids.end - ids.begin <= p.pieces.length;
       if (!stores) ids = {0, 0};
     }
-    const Partial<T, kLanes> partial = ReduceRows<T, kLanes, kMode>(p, ids, pack);
+    const Partial<T, kLanes> partial = ReduceRows<T, kLanes, kMode, kBatches>(p, ids, pack);
     if (!stores || pack >= p.packs) continue;
     if (bag >= 0) {
       // Tells the compiler what an instance cannot be asked for.
@@ -288,6 +298,18 @@ int GatherReduceLanes(DType dtype, size_t word_bytes) {
   return VisitDType(dtype, [&]<typename T>(T) {
     if (word_bytes >= kMostLanes<T> * sizeof(T)) return kMostLanes<T>;
     return kIsTuned<T> && word_bytes == kWidestWord / 2 ? kMostLanes<T> / 2 : 1;
+  });
+}
+
+const void* DeepGatherReduceKernel(DType dtype, int lanes, const GatherReduce& op) {
+  return VisitDType(dtype, [&]<typename T>(T) -> const void* {
+    if constexpr (kIsTuned<T>) {
+      if (lanes == kMostLanes<T> && op.bits == 0 && !op.has_weights) {
+        return Compares(op.reduction) ? Entry<Reduce<T, kMostLanes<T>, Mode::kMax, 2>>()
+                                      : Entry<Reduce<T, kMostLanes<T>, Mode::kSum, 2>>();
+      }
+    }
+    return GatherReduceKernel(dtype, lanes, op);
   });
 }
 

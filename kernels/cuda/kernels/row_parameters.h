@@ -11,6 +11,10 @@ namespace tensord::cuda {
 
 inline constexpr int kWarpsInBlock = kBlock / kWarp;
 
+// GatherReduceKernel for work too little to hide the memory's latency. The common kinds keep twice
+// as many rows in flight, with the same result, and need a group of at least that many threads.
+const void* DeepGatherReduceKernel(DType dtype, int lanes, const GatherReduce& op);
+
 struct MoveSegmentsParameters {
   MoveSegments op;
   Divisor length;  // For kPad.
@@ -49,8 +53,8 @@ const void* QuantizeRowsKernel();
 // the last key of all to the rows that are left out; a sort finds the best; and the third turns
 // their keys into scores. All pointers are at a batch's first query.
 struct NearestParameters {
-  // A block scores this many rows for a few queries, or many.
-  static constexpr int kRowsInBlock = 128, kFewQueries = 4, kManyQueries = 32;
+  // A block scores a row for each of its threads for many queries, or fewer rows for one or a few.
+  static constexpr int kBlockSize = 128, kManyQueries = 32, kRowsForFew = 16, kFewQueries = 4;
 
   Metric metric;
   const std::byte* table;

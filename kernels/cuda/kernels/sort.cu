@@ -1,40 +1,9 @@
 // A merge sort, whose first runs come from a bitonic network in registers. Items differ in their
 // positions, so any order of comparisons gives the stable result.
-#include "kernels/cuda/kernels/faults.cuh"
-#include "kernels/cuda/kernels/sort_parameters.h"
+#include "kernels/cuda/kernels/sort_items.cuh"
 
 namespace tensord::cuda {
 namespace {
-
-constexpr int kEach = kSortedByThread;
-
-template <typename Bits>
-struct alignas(2 * sizeof(Bits)) SortItem {
-  // After every real item.
-  static TENSORD_DEVICE SortItem Last() { return {~Bits{0}, ~Bits{0}}; }
-  static TENSORD_DEVICE SortItem Either(bool first, SortItem a, SortItem b) {
-    return {first ? a.position : b.position, first ? a.key : b.key};
-  }
-
-  TENSORD_DEVICE bool operator<(const SortItem& other) const {
-    if constexpr (sizeof(Bits) == 4) {
-      return (uint64_t{key} << 32 | position) < (uint64_t{other.key} << 32 | other.position);
-    } else {
-      return key != other.key ? key < other.key : position < other.position;
-    }
-  }
-
-  TENSORD_DEVICE SortItem OfLane(uint32_t flip) const {
-    return {__shfl_xor_sync(~0U, position, flip), __shfl_xor_sync(~0U, key, flip)};
-  }
-  // The lower thread of a pair keeps the better item.
-  TENSORD_DEVICE void Meet(SortItem other, bool lower) {
-    *this = Either((other < *this) == lower, other, *this);
-  }
-
-  Bits position;
-  Bits key;
-};
 
 // A block's items: number i of each thread lie side by side. The two spare places keep the items
 // of one thread in different banks.
@@ -52,30 +21,8 @@ struct Board {
   int count;
 };
 
-template <typename Bits>
-TENSORD_DEVICE const KeyCode<Bits>& CodeOf(const SortRowsParameters& p) {
-  if constexpr (sizeof(Bits) == 4) {
-    return p.narrow_code;
-  } else {
-    return p.wide_code;
-  }
-}
-
 TENSORD_DEVICE int64_t ItemsInRun(const SortedRuns& runs, int64_t run) {
   return run < runs.count.value ? Least(runs.kept, runs.length - run * runs.span) : 0;
-}
-
-template <typename Bits>
-TENSORD_DEVICE void Put(const SortRowsParameters& p, int64_t row, int64_t run, int64_t i,
-                        SortItem<Bits> item) {
-  const int64_t at = row * p.to.row_items + run * p.to.kept + i;
-  if (p.to.items != nullptr) return Store(As<SortItem<Bits>>(p.to.items) + at, item);
-  const KeyCode<Bits>& code = CodeOf<Bits>(p);
-  const auto position = static_cast<int64_t>(item.position);
-  Store(As<Bits>(p.values) + at, code.IsShared(item.key)
-                                     ? LoadReadOnly(As<Bits>(p.x) + row * p.length + position)
-                                     : code.Decode(item.key));
-  if (p.positions != nullptr) Store(p.positions + at, position);
 }
 
 // Orders each item with the one whose number differs by `flip`.
@@ -191,27 +138,8 @@ __global__ void __launch_bounds__(kThreads, (sizeof(Bits) == 4 ? 1024 : 512) / k
     const int64_t start = run * p.to.span;
     const int count =
         run_of_all < runs ? static_cast<int>(Least(p.to.span, p.to.length - start)) : 0;
-    const int64_t at = row * p.to.length + start + member;
     Item items[kEach];
-    if (p.from.items != nullptr) {
-      TENSORD_UNROLL
-      for (int i = 0; i < kEach; ++i) {
-        items[i] = Item::Last();
-        if (member + i * team < count) items[i] = Load(As<Item>(p.from.items) + at + i * team);
-      }
-    } else {
-      Bits bits[kEach] = {};
-      TENSORD_UNROLL
-      for (int i = 0; i < kEach; ++i) {
-        if (member + i * team < count) bits[i] = LoadReadOnly(As<Bits>(p.x) + at + i * team);
-      }
-      TENSORD_UNROLL
-      for (int i = 0; i < kEach; ++i) {
-        const Item item = {static_cast<Bits>(start + member + i * team),
-                           CodeOf<Bits>(p).Encode(bits[i])};
-        items[i] = Item::Either(member + i * team < count, item, Item::Last());
-      }
-    }
+    LoadItems(p, row * p.to.length, start + member, count - member, team, items);
     const auto kept = static_cast<int>(Least(p.to.kept, count));
     const int listed = p.selects ? Shortlist(items, kept, board) : team + 1;
     if (listed > team) {

@@ -33,7 +33,10 @@ struct SortRowsParameters {
   // For the first kernel: a run is 2^team_shift threads' items. If it `selects`, that is a block.
   int team_shift;
   bool selects;
-  Divisor parts;  // For the second: the blocks that share a run.
+  Divisor parts;  // For the others: the blocks that share a run.
+  // A pass of the radix sort goes from one run a row to another.
+  int digit_shift;
+  int64_t* digit_counts;  // [rows, kDigits, parts], which are scanned between its two kernels.
   Guard guard;
 };
 inline constexpr int kSortedByThread = 8;
@@ -45,6 +48,11 @@ TENSORD_HOST_DEVICE constexpr int LargeSortTile(size_t element_bytes) {
 inline constexpr int kMergeTile = kBlock * kSortedByThread;
 const void* SortTilesKernel(size_t element_bytes, int tile);
 const void* MergeRowRunsKernel(size_t element_bytes);
+
+inline constexpr int kDigitBits = 8, kDigits = 1 << kDigitBits;
+inline constexpr int kRadixBlock = 512, kRadixTile = kRadixBlock * kSortedByThread;
+const void* CountDigitsKernel();
+const void* MoveByDigitKernel();
 
 }  // namespace tensord::cuda
 

@@ -23,9 +23,9 @@ struct ItemParameters {
 template <typename P>
 const void* ItemKernel(DType dtype);
 
-// A thread takes a strip: kStripRows outputs, one below the other. Its neighbours take the next
+// A thread takes a strip: a few outputs, one below the other. Its neighbours take the next
 // columns. Within a plane, every place that a strip may name fits an int.
-inline constexpr int kStripRows = 4;
+inline constexpr int kPoolRows = 4, kBlendRows = 8;
 struct Strips {
   int64_t count;
   Divisor per_plane;

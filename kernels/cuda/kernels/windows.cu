@@ -7,11 +7,11 @@ namespace tensord::cuda {
 namespace {
 
 struct Strip {
-  TENSORD_DEVICE Strip(const Strips& strips, int64_t thread) {
+  TENSORD_DEVICE Strip(const Strips& strips, int rows, int64_t thread) {
     plane = Divide(thread, strips.per_plane);
     const auto rest = static_cast<uint32_t>(thread - plane * strips.per_plane.value);
     const uint32_t band = DivideSmall(rest, strips.columns);
-    row = static_cast<int>(band) * kStripRows;
+    row = static_cast<int>(band) * rows;
     column = static_cast<int>(rest - band * static_cast<uint32_t>(strips.columns.value));
   }
 
@@ -47,13 +47,13 @@ __global__ void __launch_bounds__(kBlock, 3)
   const auto width = static_cast<int>(op.columns.size);
   TENSORD_NO_UNROLL
   for (int64_t thread = ThreadInGrid(); thread < p.strips.count; thread += ThreadsInGrid()) {
-    const Strip strip(p.strips, thread);
+    const Strip strip(p.strips, kPoolRows, thread);
     const float* x = Computed(p.at.In<float>(0) + strip.plane * op.rows.size * op.columns.size);
     const Taps<kSide> across(op.columns, strip.column);
-    float values[kStripRows][kSide * kSide];
-    int counts[kStripRows];
+    float values[kPoolRows][kSide * kSide];
+    int counts[kPoolRows];
     TENSORD_UNROLL
-    for (int r = 0; r < kStripRows; ++r) {
+    for (int r = 0; r < kPoolRows; ++r) {
       const Taps<kSide> down(op.rows, strip.row + r);
       counts[r] = op.pooling == Pooling::kMean
                       ? down.count * across.count
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(kBlock, 3)
     float* y = p.at.Out<float>(0) + (strip.plane * op.rows.count + strip.row) * op.columns.count +
                strip.column;
     TENSORD_UNROLL
-    for (int r = 0; r < kStripRows; ++r, y += op.columns.count) {
+    for (int r = 0; r < kPoolRows; ++r, y += op.columns.count) {
       float result = values[r][0];
       TENSORD_UNROLL
       for (int k = 1; k < kSide * kSide; ++k) {
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kBlock, 4)
   const auto columns = static_cast<int>(op.columns.count);
   TENSORD_NO_UNROLL
   for (int64_t thread = ThreadInGrid(); thread < p.strips.count; thread += ThreadsInGrid()) {
-    const Strip strip(p.strips, thread);
+    const Strip strip(p.strips, kBlendRows, thread);
     const float* x = Computed(p.at.In<float>(0) + strip.plane * op.rows.size * op.columns.size);
     float across[kTaps];
     int places[kTaps];
@@ -103,9 +103,9 @@ __global__ void __launch_bounds__(kBlock, 4)
       across[j] = LoadReadOnly(p.at.In<float>(3) + (j * columns + strip.column));
       places[j] = LoadReadOnly(p.at.In<int32_t>(4) + (j * columns + strip.column));
     }
-    float results[kStripRows];
+    float results[kBlendRows];
     TENSORD_UNROLL
-    for (int r = 0; r < kStripRows; ++r) {
+    for (int r = 0; r < kBlendRows; ++r) {
       float sums[kTaps];
       TENSORD_UNROLL
       for (int i = 0; i < kTaps; ++i) {
@@ -124,7 +124,7 @@ __global__ void __launch_bounds__(kBlock, 4)
     }
     float* y = p.at.Out<float>(0) + (strip.plane * rows + strip.row) * columns + strip.column;
     TENSORD_UNROLL
-    for (int r = 0; r < kStripRows; ++r) {
+    for (int r = 0; r < kBlendRows; ++r) {
       if (strip.row + r < rows) Store(y + r * columns, results[r]);
     }
   }
