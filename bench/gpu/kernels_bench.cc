@@ -150,7 +150,12 @@ TENSORD_EXPORT const char* TensordBenchLaunch(const BenchStep* bench, std::byte*
   cuda::ForEachLaunch(bench->step, context, [&](const cuda::KernelLaunch& launch) {
     void* arguments[] = {const_cast<void*>(launch.parameters)};
     if (error != cudaSuccess) return;
-    static const bool kEarly = std::getenv("TENSORD_BENCH_EARLY_LAUNCH") != nullptr;
+    // As the server launches them.
+    static const bool kEarly = [&] {
+      cudaFuncAttributes attributes = {};
+      return cudaFuncGetAttributes(&attributes, launch.function) == cudaSuccess &&
+             attributes.ptxVersion >= 90;
+    }();
     cudaLaunchAttribute early = {.id = cudaLaunchAttributeProgrammaticStreamSerialization};
     early.val.programmaticStreamSerializationAllowed = 1;
     const cudaLaunchConfig_t config = {.gridDim = dim3(launch.grid_x, launch.grid_y),
