@@ -87,7 +87,7 @@ const T* Computed(const T* address) {
 
 inline int Computed(int number) { return number; }
 
-inline void AwaitEarlierKernels() {}
+inline void AwaitEarlierKernels() { ++emulation::place.awaits; }
 
 template <typename T>
 T& Shared() {

@@ -81,6 +81,17 @@ TEST_F(KernelsTest, TableCatchesAWritePastTheEnd) {
   EXPECT_NE(CheckCase(*kernel_case, one_too_many), absl::OkStatus());
 }
 
+TEST_F(KernelsTest, CatchAKernelThatCouldStartTooEarly) {
+  void (*idle)(const void*) = [](const void* /*parameters*/) {};
+  const int parameters = 0;
+  gpu->Launch({.name = "idle",
+               .function = reinterpret_cast<const void*>(idle),
+               .block = 32,
+               .parameters = &parameters,
+               .parameter_bytes = sizeof(parameters)});
+  EXPECT_EQ(gpu->Finish(), absl::InternalError("idle: a thread did not wait for earlier kernels"));
+}
+
 // Bags on both sides of the length at which they are cut into pieces, at every phase.
 TEST_F(KernelsTest, LongBagsAreExactInAnyOrderOfThreads) {
   constexpr int64_t kRows = 50, kWidth = 70, kPadding = 7;

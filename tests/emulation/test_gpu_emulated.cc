@@ -2,8 +2,10 @@
 #include <new>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "tests/emulation/grid.h"
 #include "tests/emulation/test_gpu.h"
+#include "tests/emulation/thread.h"
 
 namespace tensord::testing {
 namespace {
@@ -26,6 +28,10 @@ class EmulatedGpu final : public TestGpu {
   void Fill(std::byte* to, uint8_t value, size_t bytes) override { std::memset(to, value, bytes); }
   void Launch(const cuda::KernelLaunch& launch) override {
     status_.Update(emulation::RunKernel(launch, ++seed_));
+    if (emulation::place.awaits < uint64_t{launch.grid_x} * launch.grid_y * launch.block) {
+      status_.Update(absl::InternalError(
+          absl::StrCat(launch.name, ": a thread did not wait for earlier kernels")));
+    }
   }
   absl::Status Finish() override { return std::exchange(status_, absl::OkStatus()); }
 

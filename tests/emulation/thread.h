@@ -22,6 +22,7 @@ struct Place {
   Dim3 block_size;
   Dim3 grid_size;
   size_t parameter_bytes = 0;
+  uint64_t awaits = 0;  // The calls of AwaitEarlierKernels in this launch so far.
 };
 
 // Of the thread that is running.
