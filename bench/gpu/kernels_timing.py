@@ -96,13 +96,18 @@ def is_close(y: Tensor, exact: Tensor) -> bool:
 def time_calls(call: Callable[[], object], calls: int) -> float:
     """Microseconds of GPU time for each call."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    # The GPU spins while the calls are queued, so that Python's time is not counted.
-    torch.cuda._sleep(200_000 * (calls + 1))
-    start.record()
-    for _ in range(calls):
-        call()
-    end.record()
-    end.synchronize()
+    # The GPU spins while the calls are queued, so that Python's time is not counted. If it did not
+    # spin for long enough, it tries again; but a call that waits for the GPU always outlasts it.
+    for cycles in (200_000, 1_000_000, 3_000_000):
+        torch.cuda._sleep(cycles * (calls + 1))
+        start.record()
+        for _ in range(calls):
+            call()
+        end.record()
+        queued_in_time = not start.query()
+        end.synchronize()
+        if queued_in_time:
+            break
     return float(start.elapsed_time(end)) * 1000 / calls
 
 

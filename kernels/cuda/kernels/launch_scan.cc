@@ -6,7 +6,7 @@ namespace {
 
 // Cutting lines costs a second reading, so that is only for those too few to fill a GPU.
 LineLayout ScanLayout(const Lines& lines) {
-  constexpr int64_t kLongest = int64_t{1} << 30, kWhole = 16;
+  constexpr int64_t kLongest = int64_t{1} << 30, kWhole = 8;
   if (lines.inner >= kWarp && lines.outer * lines.inner >= kManyThreads / 2) {
     return lines.Layout(lines.ColumnShift(), lines.ColumnShift(), kLongest);
   }

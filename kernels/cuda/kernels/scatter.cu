@@ -99,8 +99,11 @@ TENSORD_DEVICE void PlaceSlab(const PlaceParameters& p, int64_t slab) {
     const int64_t place = i < total ? (index - Divide(i, p.inner)) * p.inner.value + i : -1;
     const T update = next_update;
     request(i + kWarp);
-    // Lanes with the same place take turns.
-    int turn = __popc(__match_any_sync(~0U, place) & ((1U << lane) - 1));
+    // Lanes with the same place take turns. Matching 32 bits is quicker.
+    const uint32_t alike = p.size * p.inner.value <= INT32_MAX
+                               ? __match_any_sync(~0U, static_cast<int32_t>(place))
+                               : __match_any_sync(~0U, place);
+    int turn = __popc(alike & ((1U << lane) - 1));
     if (place < 0) turn = -1;
     do {
       if (turn == 0) Apply(p.combine, y + place, update);
