@@ -6,9 +6,8 @@
 namespace tensord::cuda {
 namespace {
 
-// Waking from sleep costs up to hundreds of microseconds, so the thread stays up this long after
-// any news, and longer while work is in flight.
-constexpr absl::Duration kIdleSpin = absl::Microseconds(200);
+// Waking from sleep costs up to a hundred microseconds, so with work in flight the thread stays up
+// this long after any news.
 constexpr absl::Duration kBusySpin = absl::Milliseconds(4);
 // From then on a nap is a small share of the time already waited, which bounds the delay it adds.
 constexpr int kNapsPerWait = 64;
@@ -16,7 +15,8 @@ constexpr absl::Duration kLongestNap = absl::Milliseconds(1);
 
 }  // namespace
 
-Completions::Completions(Gpu& gpu) : gpu_(gpu), thread_([this] { Run(); }) {}
+Completions::Completions(Gpu& gpu, absl::Duration idle_spin)
+    : gpu_(gpu), idle_spin_(idle_spin), thread_([this] { Run(); }) {}
 
 Completions::~Completions() {
   {
@@ -33,6 +33,12 @@ void Completions::When(Lane lane, Marker marker, Callback callback) {
   signalled_.store(true, std::memory_order_relaxed);
 }
 
+void Completions::Post(Callback errand) {
+  const absl::MutexLock lock(mutex_);
+  posted_.push_back(std::move(errand));
+  signalled_.store(true, std::memory_order_relaxed);
+}
+
 bool Completions::PassedBy(const Marker& marker, Clock::time_point deadline) {
   if (std::this_thread::get_id() == thread_.get_id()) return false;
   while (Clock::now() < deadline) {
@@ -46,9 +52,13 @@ void Completions::Run() {
   prctl(PR_SET_TIMERSLACK, 1000UL);  // In nanoseconds; by default a nap overruns by 50 us.
   for (absl::Duration patience; Collect(patience);) {
     patience = absl::ZeroDuration();
+    for (Callback& errand : errands_) std::move(errand)();
+    errands_.clear();
     if (Poll()) continue;
     const absl::Duration quiet = absl::FromChrono(Clock::now() - active_);
-    if (quiet < (watched_ == 0 ? kIdleSpin : kBusySpin)) {
+    const bool spins = quiet < (watched_ == 0 ? idle_spin_ : kBusySpin);
+    vacant_.store(spins && watched_ == 0 && !Signalled(), std::memory_order_relaxed);
+    if (spins) {
       std::this_thread::yield();
     } else {
       patience =
@@ -63,6 +73,8 @@ bool Completions::Collect(absl::Duration patience) {
   if (!mutex_.AwaitWithTimeout(absl::Condition(this, &Completions::Signalled), patience)) {
     return true;
   }
+  vacant_.store(false, std::memory_order_relaxed);
+  errands_.swap(posted_);
   active_ = Clock::now();
   for (Entry& entry : arrived_) {
     Watched& lane = lanes_[entry.lane];
@@ -72,7 +84,7 @@ bool Completions::Collect(absl::Duration patience) {
   watched_ += arrived_.size();
   arrived_.clear();
   signalled_.store(stopping_, std::memory_order_relaxed);
-  return !stopping_ || watched_ != 0;
+  return !stopping_ || watched_ != 0 || !errands_.empty();
 }
 
 // One entry of each lane at a time, so that a busy lane does not hold the others up.

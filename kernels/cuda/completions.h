@@ -18,7 +18,8 @@ class Completions {
  public:
   using Callback = absl::AnyInvocable<void() &&>;
 
-  explicit Completions(Gpu& gpu);
+  // With nothing in flight, the thread stays up for `idle_spin` after any news.
+  Completions(Gpu& gpu, absl::Duration idle_spin);
   // Runs the callbacks that are left.
   ~Completions();
 
@@ -30,6 +31,11 @@ class Completions {
   // Polls on the caller's thread, and says whether the marker was passed by the deadline. The
   // completion thread, which has others to serve, does not wait.
   bool PassedBy(const Marker& marker, Clock::time_point deadline);
+
+  // Runs `errand` on the thread, which it wakes if need be.
+  void Post(Callback errand);
+  // Whether the thread is up with nothing to do, and no other caller has just been told so.
+  bool ClaimIfVacant() { return vacant_.exchange(false, std::memory_order_relaxed); }
 
  private:
   struct Entry {
@@ -50,13 +56,17 @@ class Completions {
   bool Signalled() const { return signalled_.load(std::memory_order_relaxed); }
 
   Gpu& gpu_;
+  const absl::Duration idle_spin_;
   absl::Mutex mutex_;
   std::vector<Entry> arrived_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Callback> posted_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::atomic<bool> signalled_ = false;  // Either has changed. Written under the mutex.
+  std::atomic<bool> signalled_ = false;  // Any has changed. Written under the mutex.
+  std::atomic<bool> vacant_ = false;
 
   // The thread's own.
   std::array<Watched, kLanes> lanes_;
+  std::vector<Callback> errands_;
   size_t watched_ = 0;
   Clock::time_point active_;
 

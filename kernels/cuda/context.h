@@ -32,7 +32,10 @@ struct Context {
         libraries(gpu, memory, staging),
         graphs(gpu),
         recordings(memory, tuning),
-        completions(gpu) {}
+        completions(gpu, has_spare_cores() ? tuning.warm_spin : absl::Microseconds(200)) {}
+
+  // With few, the GPU's own threads would only take them from requests.
+  bool has_spare_cores() const { return workers.size() >= 6; }
 
   Accelerator* const device;
   const Tuning tuning;

@@ -7,9 +7,8 @@
 
 namespace tensord::cuda {
 
-// With few cores, other threads would only take the completion thread's.
 JobQueue::JobQueue(Context& context)
-    : context_(context), couriers_(std::min(context.workers.size() / 3, 4)) {}
+    : context_(context), couriers_(context.has_spare_cores() ? 4 : 0) {}
 
 absl::Status JobQueue::Open() {
   constexpr size_t kSpacing = 256;  // Of reports and keys; it keeps the mailboxes aligned.
@@ -36,9 +35,25 @@ absl::Status JobQueue::Open() {
 }
 
 void JobQueue::Submit(Job job, Device::JobDone done) {
-  auto* run = new JobRun(context_, *this, std::move(job), std::move(done));
+  const Clock::time_point now = Clock::now();
   const bool alone = depth_.fetch_add(1, std::memory_order_relaxed) == 0;
-  work_bytes_.fetch_add(run->work_bytes(), std::memory_order_relaxed);
+  work_bytes_.fetch_add(job.binding->work_bytes, std::memory_order_relaxed);
+  if (alone && context_.has_spare_cores()) {
+    const Clock::time_point last = last_submitted_.exchange(now, std::memory_order_relaxed);
+    if (context_.completions.ClaimIfVacant()) {
+      return context_.completions.Post(
+          [this, now, job = std::move(job), done = std::move(done)]() mutable {
+            Enter(new JobRun(context_, *this, std::move(job), std::move(done), now),
+                  /*may_wait=*/false);
+          });
+    }
+    // So that it is up for the next.
+    if (absl::FromChrono(now - last) < context_.tuning.warm_spin) context_.completions.Post([] {});
+  }
+  Enter(new JobRun(context_, *this, std::move(job), std::move(done), now), /*may_wait=*/alone);
+}
+
+void JobQueue::Enter(JobRun* run, bool may_wait) {
   Seat* seat = nullptr;
   {
     const absl::MutexLock lock(mutex_);
@@ -51,7 +66,7 @@ void JobQueue::Submit(Job job, Device::JobDone done) {
   constexpr int kMostNested = 64;
   thread_local int nested = 0;
   ++nested;
-  run->Start(*seat, /*may_wait=*/alone && nested <= kMostNested);
+  run->Start(*seat, may_wait && nested <= kMostNested);
   --nested;
 }
 

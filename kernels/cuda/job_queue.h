@@ -32,6 +32,7 @@ class JobQueue final : JobRun::Owner {
     std::deque<JobRun*> waiting;
   };
 
+  void Enter(JobRun* run, bool may_wait);
   void Finished(JobRun* run) override;
 
   Context& context_;
@@ -44,6 +45,7 @@ class JobQueue final : JobRun::Owner {
   std::atomic<int64_t> depth_ = 0;
   std::atomic<size_t> work_bytes_ = 0;
   std::atomic<int64_t> busy_nanoseconds_ = 0;
+  std::atomic<Clock::time_point> last_submitted_;
   Couriers couriers_;
 };
 

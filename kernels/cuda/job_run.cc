@@ -21,7 +21,8 @@ int64_t ReadIndex(const std::byte* data, size_t bytes) {
 
 }  // namespace
 
-JobRun::JobRun(Context& context, Owner& owner, Job job, Device::JobDone done)
+JobRun::JobRun(Context& context, Owner& owner, Job job, Device::JobDone done,
+               Clock::time_point submitted)
     : context_(context),
       owner_(owner),
       job_(std::move(job)),
@@ -30,7 +31,7 @@ JobRun::JobRun(Context& context, Owner& owner, Job job, Device::JobDone done)
       slots_(plan_.slots.size()),
       downloads_(plan_.downloads.size()),
       timer_(context.gpu),
-      submitted_(Clock::now()) {}
+      submitted_(submitted) {}
 
 void JobRun::Start(Seat& seat, bool may_wait) {
   seat_ = &seat;

@@ -41,7 +41,8 @@ class JobRun {
     ~Owner() = default;
   };
 
-  JobRun(Context& context, Owner& owner, Job job, Device::JobDone done);
+  JobRun(Context& context, Owner& owner, Job job, Device::JobDone done,
+         Clock::time_point submitted);
 
   // Ends in Owner::Finished, which is called within this call only if `may_wait`.
   void Start(Seat& seat, bool may_wait);

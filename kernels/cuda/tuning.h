@@ -31,6 +31,9 @@ struct Tuning {
   // How long a caller polls for work that has the GPU to itself and should be over in half this
   // time, since waking the completion thread can take as long.
   absl::Duration caller_spin = absl::Microseconds(250);
+  // Where cores are to spare, the completion thread stays up between jobs that come this close
+  // together, and starts them: the driver's calls take several times as long on a core that slept.
+  absl::Duration warm_spin = absl::Milliseconds(2);
   // A quick job with this many launches or more replays as a graph.
   size_t graph_launches = 3;
 

@@ -1,4 +1,6 @@
 // Jobs, memory, copies and failures on the CUDA device.
+#include <thread>
+
 #include "tests/cuda/device_fixture.h"
 
 namespace tensord::testing {
@@ -256,6 +258,26 @@ TEST_F(CudaDevice, ASlowCallbackDoesNotHoldOtherJobsUp) {
   release.Notify();
   EXPECT_OK(Compare(behind.get(), {3}));
   devices.clear();
+}
+
+TEST_F(CudaDevice, JobsInCloseSuccessionComeToBeStartedByTheCompletionThread) {
+  tuning.warm_spin = absl::Seconds(20);
+  tuning.caller_spin = absl::Seconds(20);  // So a job that the caller starts ends on its thread.
+  fake.gpus = 1;
+  Accelerator& device = Open(6);
+  bool elsewhere = false;
+  for (int i = 0; i < 5000 && !elsewhere; ++i) {
+    absl::Notification done;
+    device.Submit(AddJob(HostTensor({i})),
+                  [&, caller = std::this_thread::get_id()](const JobResult& result) {
+                    EXPECT_OK(Compare(result, {i + 1}));
+                    elsewhere = std::this_thread::get_id() != caller;
+                    done.Notify();
+                  });
+    done.WaitForNotification();
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  EXPECT_TRUE(elsewhere);
 }
 
 TEST_F(CudaDevice, PiecesOfAnySizeAndAlignmentArriveWhole) {
