@@ -34,8 +34,8 @@ struct Tuning {
   // Where cores are to spare, the completion thread stays up between jobs that come this close
   // together, and starts them: the driver's calls take several times as long on a core that slept.
   absl::Duration warm_spin = absl::Milliseconds(2);
-  // A quick job with this many launches or more replays as a graph.
-  size_t graph_launches = 3;
+  // A job with this many launches or more replays as a graph. Two are quicker launched singly.
+  size_t graph_launches = 4;
 
   size_t bulk_mailbox_bytes = size_t{768} << 10;
   // How many launches all the recordings of bulk jobs may hold; with 0, none is made.
