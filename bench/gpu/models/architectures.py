@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -161,11 +162,11 @@ def export_one(name: str, path: Path) -> None:
     unfinished.rename(path)
 
 
-def export_all(folder: Path, wanted: re.Pattern[str]) -> None:
-    """Forks a process for each model, so call it before CUDA and gRPC have started."""
+@contextmanager
+def exporting(folder: Path, wanted: re.Pattern[str]) -> Iterator[Callable[[], object]]:
+    """Gives a function that waits for the files. It forks, so enter it before CUDA and gRPC start."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = {case.name: case.source for case in cases(folder) if wanted.search(case.label)}
     missing = [(name, p) for name, p in paths.items() if isinstance(p, Path) and not p.exists()]
-    if missing:
-        with multiprocessing.get_context("fork").Pool(len(missing)) as pool:
-            pool.starmap(export_one, missing)
+    with multiprocessing.get_context("fork").Pool(len(missing) or 1) as pool:
+        yield pool.starmap_async(export_one, missing).get

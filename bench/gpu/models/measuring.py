@@ -1,23 +1,22 @@
 """Runs, checks and times the cases of the benchmark of models and fused operators.
 
 Inputs and outputs stay on the GPU for both sides. A model's time is read on the host: from the
-job's submission to its end, beside PyTorch's call and synchronisation. An operator's is between
-events on the GPU, with PyTorch's calls queued beforehand so that Python is not counted.
+job's submission to its end, beside PyTorch's call and synchronisation. An operator's is what
+each further repeat adds: to one job, and to the time between two events around PyTorch's calls,
+which are queued beforehand. So neither side's host time counts.
 """
 
 import os
-import re
 import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-import architectures
-import operators
 import torch
 from case import DTYPES, Call, Case
 from local_server import LocalServer, local_server, run_request
@@ -26,9 +25,10 @@ from samples import Array
 import tensord
 from tensord.v1 import tensor_service_pb2 as pb
 
-ROUNDS, CALLS = 3, 5
+ROUNDS, CALLS = 3, 4
 # Enough runs for the server to record a recurring job as a graph.
 WARM_UP = 10
+REPEATS = 16
 # Of the largest magnitude in PyTorch's float32 result.
 TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 
@@ -41,11 +41,11 @@ class Served:
         self._programs: dict[tuple[tensord.Graph | Path, str], tensord.Program] = {}
         self._arrays: dict[int, tuple[Array, tensord.RemoteArray]] = {}
 
-    def request(self, case: Case) -> pb.RunRequest:
+    def request(self, case: Case, variant: str = "") -> pb.RunRequest:
         client, key = self.server.client, (case.source, case.precision)
         if key not in self._programs:
             self._programs[key] = client.load(
-                case.label,
+                case.label + variant,
                 case.source,
                 device=self.device,
                 precision=case.precision if case.is_model else "",
@@ -55,7 +55,7 @@ class Served:
             if id(x) not in self._arrays:
                 self._arrays[id(x)] = x, client.put(f"in/{id(x)}", x, device=self.device)
         request = run_request(program.name, {n: self._arrays[id(x)][1] for n, x in feed.items()})
-        request.store_as.extend(f"out/{i}" for i in range(len(program.outputs)))
+        request.store_as.extend(f"out{variant}/{i}" for i in range(len(program.outputs)))
         return request
 
     def run(self, request: pb.RunRequest, explain: str = "") -> pb.RunResponse:
@@ -70,8 +70,8 @@ class Served:
         timing = self.run(request).timing
         return timing.queue_us + timing.compute_us + timing.transfer_us
 
-    def gpu_time(self, request: pb.RunRequest) -> float:
-        return sum(step.time_us for step in self.steps(request))
+    def repeat_time(self, once: pb.RunRequest, repeated: pb.RunRequest) -> float:
+        return (self.job_time(repeated) - self.job_time(once)) / REPEATS
 
     def await_idle(self) -> None:
         """It compiles element-wise kernels in the background after their first run."""
@@ -79,6 +79,21 @@ class Served:
         while (ticks := sum(map(int, stat.read_text().split()[13:15]))) > before + 3:
             before = ticks
             time.sleep(0.2)
+
+
+def repeated(graph: tensord.Graph, count: int) -> tensord.Graph:
+    """Computes the last node's result that many times from the same inputs."""
+
+    def own(names: Sequence[str], copy: int) -> list[str]:
+        return [name if name in graph.inputs else f"{name}{copy}" for name in names]
+
+    nodes = [
+        tensord.Node(node.op, own(node.inputs, copy), own(node.outputs, copy), **node.attrs)
+        for copy in range(count)
+        for node in graph.nodes
+    ]
+    results = [own(graph.nodes[-1].outputs, copy)[0] for copy in range(count)]
+    return tensord.Graph(graph.inputs, nodes, results)
 
 
 def host_time(call: Callable[[], object]) -> float:
@@ -89,16 +104,21 @@ def host_time(call: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def event_time(call: Call) -> float:
+def event_time(call: Call, count: int) -> float:
     if not torch.cuda.is_initialized():
-        return host_time(call)
+        return host_time(lambda: [call() for _ in range(count)])
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    torch.cuda._sleep(600_000)
+    torch.cuda._sleep(300_000 * (count + 1))
     start.record()
-    call()
+    results = [call() for _ in range(count)]  # Kept, as the server keeps its own.
     end.record()
     end.synchronize()
+    del results
     return float(start.elapsed_time(end)) * 1000
+
+
+def repeat_time(call: Call) -> float:
+    return (event_time(call, 1 + REPEATS) - event_time(call, 1)) / REPEATS
 
 
 def interleaved(timers: Sequence[Callable[[], float]]) -> list[float]:
@@ -122,12 +142,14 @@ def measure(served: Served, case: Case, request: pb.RunRequest) -> tuple[bool, s
     """Whether the result is right, and the figures as cells of a table."""
     expected = peers_of(case, "float32", served.device)[0]()
     peers = peers_of(case, case.precision, served.device)
-    if case.is_model:
+    if isinstance(case.source, Path):
         timers = [partial(served.job_time, request), *(partial(host_time, p) for p in peers)]
     else:
-        timers = [partial(served.gpu_time, request), *(partial(event_time, p) for p in peers)]
+        many = served.request(replace(case, source=repeated(case.source, 1 + REPEATS)), "many")
+        timers = [partial(served.repeat_time, request, many)]
+        timers += [partial(repeat_time, peer) for peer in peers]
     for _ in range(WARM_UP):
-        served.run(request)
+        timers[0]()
     ours, *theirs = interleaved(timers)
     whole = statistics.median(host_time(partial(served.run, request)) for _ in range(CALLS))
     found = torch.from_numpy(served.server.client.get("out/0").copy()).to(served.device)
@@ -139,10 +161,14 @@ def measure(served: Served, case: Case, request: pb.RunRequest) -> tuple[bool, s
     )
 
 
-def warm_up(served: Served, cases: Sequence[Case]) -> dict[str, pb.RunRequest]:
+def warm_up(
+    served: Served, cases: Sequence[Case], await_files: Callable[[], object]
+) -> dict[str, pb.RunRequest]:
     """Loads and runs each case once on both sides, and returns its request by its label."""
 
     def serve(group: Sequence[Case]) -> dict[str, pb.RunRequest]:
+        if group[0].is_model:
+            await_files()
         requests = {case.label: served.request(case) for case in group}
         for request in requests.values():
             served.run(request)
@@ -166,18 +192,22 @@ def profile(steps: Sequence[pb.Explanation.Step]) -> str:
     return ", ".join(f"{counts[kernel]} {kernel} {times[kernel]:.0f}" for kernel in order)
 
 
-def report(program: Path, device: str, folder: Path, wanted: re.Pattern[str], steps: bool) -> bool:
+def report(
+    program: Path,
+    device: str,
+    cases: Sequence[Case],
+    await_files: Callable[[], object],
+    steps: bool,
+) -> bool:
     """Prints a Markdown table, and returns whether every result was right."""
     if device != "cpu" and not torch.cuda.is_available():
         print("Skipped: this PyTorch finds no GPU.")
         return True
     torch.set_grad_enabled(False)
-    cases = [*architectures.cases(folder), *operators.cases()]
-    cases = [case for case in cases if wanted.search(case.label)]
     all_right = True
     with local_server(program, os.cpu_count() or 1, devices=device) as server:
         served = Served(server, device)
-        requests = warm_up(served, cases)
+        requests = warm_up(served, cases, await_files)
         chip = "The CPU" if device == "cpu" else torch.cuda.get_device_name(device)
         print(f"{chip}, PyTorch {torch.__version__}\n")
         print("| what | size | precision | µs | PyTorch µs | speed-up | with gRPC, µs | error |")

@@ -32,15 +32,19 @@ def main() -> int:
             return 0
     import architectures
     import measuring
+    import operators
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.folder or Path(temporary)
-        architectures.export_all(folder, arguments.filter)
-        if arguments.export_only:
-            return 0
-        right = measuring.report(
-            arguments.server, arguments.device, folder, arguments.filter, arguments.steps
-        )
+        with architectures.exporting(folder, arguments.filter) as await_files:
+            if arguments.export_only:
+                await_files()
+                return 0
+            cases = [*architectures.cases(folder), *operators.cases()]
+            cases = [case for case in cases if arguments.filter.search(case.label)]
+            right = measuring.report(
+                arguments.server, arguments.device, cases, await_files, arguments.steps
+            )
     return 0 if right else 1
 
 
