@@ -82,6 +82,8 @@ void JobRun::Enqueue(bool may_wait) {
   began_ = uploaded_ = Clock::now();
   if (status_.ok()) status_ = Stopped();
   if (status_.ok() && plan_.uses_libraries && found_.recording == nullptr) PlanLibraryCalls();
+  // While the lane is empty, so that no other thread polls an event of it during the capture.
+  if (status_.ok() && found_.wanted) MakeRecording();
   if (status_.ok()) status_ = Upload();
   if (status_.ok() && plan_.large_uploads) note(uploaded_);
   if (status_.ok()) status_ = Compute();

@@ -96,6 +96,7 @@ class JobRun {
   absl::Status EnqueueSteps(Mode mode, Launch launch);
   // Runs nothing. OUT_OF_RANGE if the steps have too many launches.
   Recordings::Made Record();
+  void MakeRecording();
   absl::Status Download();
   absl::Status Copy(std::byte* to, const std::byte* from, size_t bytes);
   absl::Status Pace();

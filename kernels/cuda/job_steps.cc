@@ -153,6 +153,14 @@ Recordings::Made JobRun::Record() {
   return recording;
 }
 
+void JobRun::MakeRecording() {
+  if (!Stopped().ok()) return;
+  const Recordings::Made made = Record();
+  if (!Stopped().ok()) return;
+  context_.recordings.Add(key_, made);
+  found_.recording = made.value_or(nullptr);
+}
+
 absl::Status JobRun::Compute() {
   Gpu& gpu = context_.gpu;
   Stream stream = gpu.stream(seat_->lane);
@@ -162,12 +170,6 @@ absl::Status JobRun::Compute() {
     TD_RETURN_IF_ERROR(
         gpu.Check(gpu.runtime().Fill(seat_->fault_key, 0xff, sizeof(kNoFault), stream)));
     seat_->key_is_clear = true;
-  }
-  if (found_.wanted) {
-    const Recordings::Made made = Record();
-    TD_RETURN_IF_ERROR(Stopped());
-    context_.recordings.Add(key_, made);
-    found_.recording = made.value_or(nullptr);
   }
   if (found_.recording != nullptr) return found_.recording->Launch(seat_->lane);
 

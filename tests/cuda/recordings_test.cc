@@ -77,6 +77,16 @@ TEST_F(Recordings, AWarmJobIsOneGraphWithNoAllocationAndNoWorker) {
   workers = nullptr;
 }
 
+TEST_F(Recordings, FollowAStagedUpload) {
+  Accelerator& device = Open();
+  Job job = AddJob(HostTensor(Ints(kStaged)), 4);
+  for (uint32_t seed = 0; seed < 5; ++seed) {
+    job.inputs = {HostTensor(SeededInts(kStaged, seed))};
+    EXPECT_OK(Compare(Start(device, job).get(), Plus(SeededInts(kStaged, seed), 4)));
+  }
+  EXPECT_EQ(runtime->counts().graph_launches, 3);
+}
+
 TEST_F(Recordings, ReplacedWeightsAreReadWhereverTheyLie) {
   OpenWarm();
   const std::byte* first = w.data();
