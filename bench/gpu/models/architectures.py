@@ -164,7 +164,7 @@ def export_one(name: str, path: Path) -> None:
 
 @contextmanager
 def exporting(folder: Path, wanted: re.Pattern[str]) -> Iterator[Callable[[], object]]:
-    """Gives a function that waits for the files. It forks, so enter it before CUDA and gRPC start."""
+    """Gives a function that waits for the files. It forks, so it comes before CUDA and gRPC."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = {case.name: case.source for case in cases(folder) if wanted.search(case.label)}
     missing = [(name, p) for name, p in paths.items() if isinstance(p, Path) and not p.exists()]

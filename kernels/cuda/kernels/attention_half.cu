@@ -196,10 +196,11 @@ class HalfAttention {
   float sums_[kOwnRows][2 * kWords] = {};
 };
 
+template <int kSize>
+constexpr int kLeastBlocks = kHasTensorCores && kSize <= 64 ? 5 - kSize / 32 : 2;
+
 template <typename T, int kSize>
-__global__ void __launch_bounds__(kTiledAttentionBlock, kSize > 64   ? 2
-                                                        : kSize > 32 ? 3
-                                                                     : 4)
+__global__ void __launch_bounds__(kTiledAttentionBlock, kLeastBlocks<kSize>)
     AttendInHalves(const __grid_constant__ AttentionParameters p) {
   if (Skipped(p.guard)) return;
   std::conditional_t<kHasTensorCores, HalfAttention<T, kSize>, FloatAttention<kSize>>::Run(p);
