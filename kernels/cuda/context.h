@@ -11,6 +11,7 @@
 #include "kernels/cuda/graph_cache.h"
 #include "kernels/cuda/libraries/libraries.h"
 #include "kernels/cuda/pinned_memory.h"
+#include "kernels/cuda/recordings.h"
 #include "kernels/cuda/staging.h"
 #include "kernels/cuda/tuning.h"
 
@@ -30,7 +31,11 @@ struct Context {
         generated(gpu, tuning),
         libraries(gpu, memory, staging),
         graphs(gpu),
-        completions(gpu) {}
+        recordings(memory, tuning),
+        completions(gpu, has_spare_cores() ? tuning.warm_spin : absl::Microseconds(200)) {}
+
+  // With few, the GPU's own threads would only take them from requests.
+  bool has_spare_cores() const { return workers.size() >= 6; }
 
   Accelerator* const device;
   const Tuning tuning;
@@ -42,6 +47,7 @@ struct Context {
   GeneratedKernels generated;
   Libraries libraries;
   GraphCache graphs;
+  Recordings recordings;
 
   std::atomic<uint64_t> uploaded_bytes = 0;
   std::atomic<uint64_t> downloaded_bytes = 0;

@@ -18,13 +18,23 @@ namespace {
 void StreamBytes(std::byte* to, const std::byte* from, size_t bytes) {
   size_t done = 0;
 #ifdef __SSE2__
-  if (reinterpret_cast<uintptr_t>(to) % 64 == 0) {
-    for (; done + 64 <= bytes; done += 64) {
-      __builtin_prefetch(from + done + std::min<size_t>(2048, bytes - done));
-      const auto* in = reinterpret_cast<const __m128i*>(from + done);
-      auto* out = reinterpret_cast<__m128i*>(to + done);
+  if (bytes >= 1024) {
+    done = -reinterpret_cast<uintptr_t>(to) % 64;
+    std::memcpy(to, from, done);
+    const auto line = [&](size_t at, size_t ahead) {
+      __builtin_prefetch(from + at + std::min(ahead, bytes - at), 0, 2);
+      const auto* in = reinterpret_cast<const __m128i*>(from + at);
+      auto* out = reinterpret_cast<__m128i*>(to + at);
       for (int i = 0; i < 4; ++i) _mm_stream_si128(out + i, _mm_loadu_si128(in + i));
+    };
+    // The processor fetches ahead within each page, so four at a time keep more loads in flight.
+    constexpr size_t kPage = 4096;
+    for (; done + 4 * kPage <= bytes; done += 4 * kPage) {
+      for (size_t at = done; at < done + kPage; at += 64) {
+        for (size_t page = 0; page < 4; ++page) line(at + page * kPage, 256);
+      }
     }
+    for (; done + 64 <= bytes; done += 64) line(done, 2048);
     _mm_sfence();
   }
 #endif
@@ -52,6 +62,35 @@ absl::Status Staging::Upload(std::byte* to, const std::byte* from, size_t bytes,
     StreamBytes(chunk.data, from + offset, size);
     return Send(chunk, to + offset, size);
   });
+}
+
+Staging::Loan::~Loan() {
+  if (data_ == nullptr) return;
+  lender_->Return({data_});
+  --lender_->loans_;
+}
+
+bool Staging::Gather(Loan& loan, const std::byte* from, size_t bytes) {
+  if (loan.data_ == nullptr) {
+    if (++loans_ > tuning_.staging_chunks / 2) {
+      --loans_;
+      return false;
+    }
+    loan.lender_ = this;
+    loan.data_ = Take().data;
+  }
+  StreamBytes(loan.data_ + loan.size_, from, bytes);
+  loan.size_ += bytes;
+  return true;
+}
+
+absl::Status Staging::Upload(std::byte* to, Loan& loan) {
+  if (loan.data_ == nullptr) return gpu_.health();
+  Chunk chunk = {std::exchange(loan.data_, nullptr)};
+  absl::Status status = Send(chunk, to, std::exchange(loan.size_, 0));
+  Return(std::move(chunk));
+  --loans_;
+  return status;
 }
 
 absl::Status Staging::Relay(std::byte* to, Gpu& source, const std::byte* from, size_t bytes) {
@@ -102,22 +141,32 @@ absl::Status Staging::ForEachPiece(size_t bytes, const Cancellation* cancellatio
 }
 
 absl::Status Staging::WithChunk(size_t offset, size_t bytes, Move move) {
+  Chunk chunk = Take();
+  absl::Status status = gpu_.health();
+  if (status.ok()) status = move(chunk, offset, bytes);
+  Return(std::move(chunk));
+  return status;
+}
+
+Staging::Chunk Staging::Take() {
   Chunk chunk;
   {
     const absl::MutexLock lock(mutex_, absl::Condition(this, &Staging::HasChunk));
     chunk = std::move(chunks_.front());
     chunks_.pop_front();
   }
-  absl::Status status = chunk.last_use != nullptr ? gpu_.Await(chunk.last_use) : gpu_.health();
+  if (chunk.last_use != nullptr) gpu_.Await(chunk.last_use).IgnoreError();
   chunk.last_use = nullptr;
-  if (status.ok()) status = move(chunk, offset, bytes);
+  return chunk;
+}
+
+void Staging::Return(Chunk chunk) {
   const absl::MutexLock lock(mutex_);
   if (chunk.last_use == nullptr) {
     chunks_.push_front(std::move(chunk));
   } else {
     chunks_.push_back(std::move(chunk));
   }
-  return status;
 }
 
 }  // namespace tensord::cuda

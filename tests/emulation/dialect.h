@@ -85,7 +85,9 @@ const T* Computed(const T* address) {
   return address;
 }
 
-inline void AwaitEarlierKernels() {}
+inline int Computed(int number) { return number; }
+
+inline void AwaitEarlierKernels() { ++emulation::place.awaits; }
 
 template <typename T>
 T& Shared() {

@@ -20,7 +20,9 @@ def main() -> int:
     parser.add_argument(
         "--filter", type=re.compile, default="", help="of a row's name, size and precision"
     )
-    parser.add_argument("--steps", action="store_true", help="also the time of each kind of step")
+    parser.add_argument(
+        "--steps", action="store_true", help="also each kind of step's time, launched singly"
+    )
     parser.add_argument("--device", default="cuda:0", help="cpu tries the benchmark itself out")
     arguments = parser.parse_args()
 
@@ -30,15 +32,19 @@ def main() -> int:
             return 0
     import architectures
     import measuring
+    import operators
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.folder or Path(temporary)
-        architectures.export_all(folder, arguments.filter)
-        if arguments.export_only:
-            return 0
-        right = measuring.report(
-            arguments.server, arguments.device, folder, arguments.filter, arguments.steps
-        )
+        with architectures.exporting(folder, arguments.filter) as await_files:
+            if arguments.export_only:
+                await_files()
+                return 0
+            cases = [*architectures.cases(folder), *operators.cases()]
+            cases = [case for case in cases if arguments.filter.search(case.label)]
+            right = measuring.report(
+                arguments.server, arguments.device, cases, await_files, arguments.steps
+            )
     return 0 if right else 1
 
 
