@@ -42,8 +42,6 @@ inline void AwaitCopies() {
   StateOf().copies.clear();
 }
 
-inline void Prefetch(const void* /*address*/) {}
-
 inline void LoadColumns(const void* row, uint32_t (&pairs)[4]) {
   using Row = std::array<uint16_t, 8>;
   const uint32_t lane = threadIdx.x % emulation::kWarpSize;

@@ -1,7 +1,6 @@
 // Attention of half floats on the tensor cores. A warp has its queries, scores and sums in
-// registers, and the weights are rounded to the dtype before they multiply the values. A tile of
-// keys and values is copied to shared memory while the last is used. Where two do not fit, the
-// values are copied while the keys are used, and the other way round.
+// registers, and the weights are rounded to the dtype before they multiply the values. The values
+// are copied to shared memory while the keys are used, and the other way round.
 //
 // The order of a sum's terms is free. So keys and depths are dealt to the lanes not as the
 // instructions number them, but so that each lane has neighbours, which it loads in one access.
@@ -25,14 +24,13 @@ class HalfAttention {
   static constexpr int kKeys = 64;
   static constexpr int kTeam = 4;  // The lanes that share their rows.
   static constexpr int kWords = kSize / 8;
-  static constexpr int kStages = kSize <= 64 ? 2 : 1;
   using Words = Word<16>;
   using Scores = RowScores<kKeys / 16, 16>;
 
   // The spare words put the rows that are read together in different banks.
   struct alignas(16) Storage {
-    Words keys[kStages][kKeys][kWords | 4];
-    Words values[kStages][kKeys][kWords + 1];
+    Words keys[kKeys][kWords | 4];
+    Words values[kKeys][kWords + 1];
     TileRows<kRows> rows;
   };
 
@@ -66,23 +64,6 @@ class HalfAttention {
     }
   }
 
-  TENSORD_DEVICE void FetchAhead(int key, int stage) {
-    Fetch(held_.keys[stage], p_.k, tile_.k, p_.depth, key);
-    if constexpr (kStages > 1) Fetch(held_.values[stage], p_.v, tile_.v, p_.width, key);
-    if (p_.op.has_mask) PrefetchMasks(key);
-  }
-
-  // Two threads for each row.
-  TENSORD_DEVICE void PrefetchMasks(int first) const {
-    const int thread = Computed(Thread());
-    const AttentionRow& row = held_.rows.at[thread / 2];
-    const int64_t key = min(first + thread % 2 * (kKeys / 2), end() - 1);
-    if (p_.kept.data != nullptr) Prefetch(p_.kept.data + row.kept + key * p_.kept.strides[3]);
-    if (p_.bias.data == nullptr) return;
-    const int64_t size = p_.bias_dtype == DType::kFloat32 ? sizeof(float) : sizeof(T);
-    Prefetch(p_.bias.data + (row.bias + key * p_.bias.strides[3]) * size);
-  }
-
   TENSORD_DEVICE void LoadQueries() {
     TENSORD_UNROLL
     for (int i = 0; i < kOwnRows; ++i) {
@@ -99,12 +80,12 @@ class HalfAttention {
     }
   }
 
-  TENSORD_DEVICE void Multiply(int stage, Scores (&scores)[kOwnRows]) const {
+  TENSORD_DEVICE void Multiply(Scores (&scores)[kOwnRows]) const {
     TENSORD_UNROLL
     for (int part = 0; part < kWords / kTeam; ++part) {
       TENSORD_UNROLL
       for (int j = 0; j < kKeys / 8; ++j) {
-        const Words k = Load(&held_.keys[stage][8 * j + Lane() / kTeam][part * kTeam + Member()]);
+        const Words k = Load(&held_.keys[8 * j + Lane() / kTeam][part * kTeam + Member()]);
         TENSORD_UNROLL
         for (int n = 0; n < 2; ++n) {
           MultiplyTiles<T>(queries_[2 * part + n], k.lanes[2 * n], k.lanes[2 * n + 1],
@@ -128,7 +109,7 @@ class HalfAttention {
     }
   }
 
-  TENSORD_DEVICE void AddValues(int stage, const Scores (&weights)[kOwnRows]) {
+  TENSORD_DEVICE void AddValues(const Scores (&weights)[kOwnRows]) {
     TENSORD_UNROLL
     for (int j = 0; j < kKeys / 16; ++j) {
       uint32_t rounded[4];
@@ -140,7 +121,7 @@ class HalfAttention {
       TENSORD_UNROLL
       for (int word = 0; word < kWords; word += 2) {
         uint32_t v[4];
-        LoadColumns(&held_.values[stage][16 * j + Lane() % 16][word + Lane() / 16], v);
+        LoadColumns(&held_.values[16 * j + Lane() % 16][word + Lane() / 16], v);
         TENSORD_UNROLL
         for (int n = 0; n < 2; ++n) {
           MultiplyTiles<T>(rounded, v[2 * n], v[2 * n + 1], sums_[0] + 2 * (word + n),
@@ -152,26 +133,19 @@ class HalfAttention {
 
   TENSORD_DEVICE void Attend() {
     int key = static_cast<int>(tile_.keys.begin) / 4 * 4;
-    if (key < end()) FetchAhead(key, 0);
+    if (key < end()) Fetch(held_.keys, p_.k, tile_.k, p_.depth, key);
     LoadQueries();
-    for (int stage = 0; key < end(); key += kKeys, stage ^= kStages - 1) {
-      const bool goes_on = key + kKeys < end();
+    for (; key < end(); key += kKeys) {
       AwaitCopies();
       __syncthreads();
-      if constexpr (kStages == 1) {
-        Fetch(held_.values[0], p_.v, tile_.v, p_.width, key);
-      } else if (goes_on) {
-        FetchAhead(key + kKeys, stage ^ 1);
-      }
+      Fetch(held_.values, p_.v, tile_.v, p_.width, key);
       Scores scores[kOwnRows] = {};
-      Multiply(stage, scores);
+      Multiply(scores);
+      AwaitCopies();
+      __syncthreads();
+      if (key + kKeys < end()) Fetch(held_.keys, p_.k, tile_.k, p_.depth, key + kKeys);
       Weigh(key, scores);
-      if constexpr (kStages == 1) {
-        AwaitCopies();
-        __syncthreads();
-        if (goes_on) FetchAhead(key + kKeys, 0);
-      }
-      AddValues(stage, scores);
+      AddValues(scores);
     }
 
     TENSORD_UNROLL
@@ -196,11 +170,10 @@ class HalfAttention {
   float sums_[kOwnRows][2 * kWords] = {};
 };
 
-template <int kSize>
-constexpr int kLeastBlocks = kHasTensorCores && kSize <= 64 ? 5 - kSize / 32 : 2;
-
 template <typename T, int kSize>
-__global__ void __launch_bounds__(kTiledAttentionBlock, kLeastBlocks<kSize>)
+__global__ void __launch_bounds__(kTiledAttentionBlock, kSize > 64   ? 2
+                                                        : kSize > 32 ? 3
+                                                                     : 4)
     AttendInHalves(const __grid_constant__ AttentionParameters p) {
   if (Skipped(p.guard)) return;
   std::conditional_t<kHasTensorCores, HalfAttention<T, kSize>, FloatAttention<kSize>>::Run(p);

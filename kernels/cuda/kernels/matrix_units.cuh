@@ -43,11 +43,6 @@ TENSORD_DEVICE void AwaitCopies() {
 #endif
 }
 
-// Starts to bring a line of global memory into the nearest cache.
-TENSORD_DEVICE void Prefetch(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-}
-
 // Loads four 8x8 matrices of half floats from shared memory. Lane 8 i + r names row r of matrix i,
 // and pairs[i] gets rows 2 t and 2 t + 1 of its column g.
 TENSORD_DEVICE void LoadColumns(const void* row, uint32_t (&pairs)[4]) {
