@@ -8,7 +8,7 @@ from harness import PATIENCE, ROOT, environment
 
 
 def test_every_flag_is_documented(bin_dir):
-    manual = (ROOT / "docs/server.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("server.md", "limits.md"))
     usage = subprocess.check_output([bin_dir / "tensord", "--help"], text=True)
     flags = set(re.findall(r"--[a-z-]+", usage)) - {"--help", "--version"}
     assert len(flags) > 10
