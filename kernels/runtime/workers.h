@@ -15,8 +15,8 @@ class Workers {
 
   virtual int size() const = 0;
 
-  // Runs `task` on a pool thread, never within this call. Tasks start in order, and a thread that
-  // is only helping with another's pieces turns to them at its next piece.
+  // Runs `task` on a pool thread, never within this call. Tasks of one client and class start in
+  // order, and a thread that is only helping with another's pieces turns to them at its next piece.
   virtual void Post(absl::AnyInvocable<void() &&> task) = 0;
 
   // Calls piece(0) to piece(count - 1), on this thread and on idle pool threads, at most size() at

@@ -229,9 +229,9 @@ class ThreadedDataDir final : public DataDir {
   }
 
   absl::Status Commit(absl::Span<Change> changes, const Scope& scope) {
-    const absl::Status status = ForClient(folder_->Commit(changes, scope.quota));
+    absl::Status status = ForClient(folder_->Commit(changes, scope.quota));
     if (status.ok()) return status;
-    const absl::Status named =
+    absl::Status named =
         Within(absl::StrCat(changes[0].key.Describe(), changes.size() > 1 ? " and others" : "",
                             IsUncertain(status) ? "" : " stayed as before"),
                status);

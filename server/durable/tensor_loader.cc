@@ -106,7 +106,7 @@ absl::StatusOr<BufferPtr> TensorLoader::Read(const Caller& owner, const Opened& 
   if (unread.on_host() || leased == nullptr || opened.log != nullptr) {
     TD_RETURN_IF_ERROR(Charge(owner, unread));
   }
-  TD_ASSIGN_OR_RETURN(const BufferPtr buffer,
+  TD_ASSIGN_OR_RETURN(BufferPtr buffer,
                       leased != nullptr ? leased->Map(start, unread.bytes(), /*is_private=*/true)
                                         : AllocateHost(unread.bytes()));
   // The check reads the file and not the mapping, where a bad block would end the process.
