@@ -1,39 +1,37 @@
 # shellcheck shell=bash
-# `./dev package`: an archive that runs from any folder, on a machine that has only glibc 2.28 or
-# newer and, for GPUs, NVIDIA's driver.
+# `./dev package [cpu|cuda]`: an archive that runs from any folder, on a machine that has only glibc
+# 2.28 or newer and, for GPUs, NVIDIA's driver.
+
+# shellcheck source=scripts/release.sh
+source "${root:?}/scripts/release.sh"
 
 largest_mib=50
-programs=(tensord tensorctl tensord-load)
+(($# <= 1)) || die "usage: ./dev package [cpu|cuda]"
+stage=$built/stage/tensord
+rm -rf "$built/stage"
+install_release "$stage" "$@"
+
+# What gpu-check runs.
+programs=(tensord-load)
 libraries=()
-built=${root:?}/build-package
-build package "${programs[@]}"
-if [[ -d $built/kernels/cuda/kernels ]]; then
+if [[ $flavour == cuda ]]; then
   programs+=(tensord-gpu-cases tensord-gpu-device-check tensord-echo)
   libraries+=(tensord_gpu_kernel_bench)
-  build package "${programs[@]}" "${libraries[@]}"
-  flavour=cuda
-else
-  say "nvcc 13 was not found, so this archive serves on the CPU only"
-  flavour=cpu
 fi
-
-version=$("$built/bin/tensord" --version)
-name=${version// /-}-$flavour-linux-x86_64
-stage=$built/stage/$name
-rm -rf "$built/stage"
-mkdir -p "$stage"/{bin,lib,scripts,bench/cpu,bench/gpu/models,bench/models} "$root/dist"
-
-for program in "${programs[@]}"; do cp "$built/bin/$program" "$stage/bin/"; done
-ldd "$stage"/bin/* | sed -n "s|.* => \(${deps:?}/.*\) (0x.*|\1|p" |
-  awk -F / '!seen[$NF]++' | xargs -d '\n' cp --dereference --target-directory "$stage/lib"
-for library in "${libraries[@]}"; do cp "$built/lib/lib$library.so" "$stage/lib/"; done
-"${CXX%g++}strip" --strip-unneeded "$stage"/bin/* "$stage"/lib/*
-# shellcheck disable=SC2016 # $ORIGIN is for the loader.
-patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$stage"/bin/* "$stage"/lib/*
+build package "${programs[@]}" "${libraries[@]}"
+checks=("${programs[@]/#/bin/}")
+for library in "${libraries[@]}"; do checks+=("lib/lib$library.so"); done
+for file in "${checks[@]}"; do
+  "${CXX%g++}strip" --strip-unneeded -o "$stage/$file" "$built/$file"
+done
+python "$root/scripts/bundle.py" --environment "${deps:?}/build" --strip "${CXX%g++}strip" \
+  --libraries "$stage/lib/tensord" --licences "$stage/share/doc/tensord/third-party" \
+  "${checks[@]/#/$stage/}"
 if ldd "$stage"/bin/* | grep -F -e 'not found' -e "$deps/"; then
   die "the libraries above are missing from the archive"
 fi
 
+mkdir -p "$stage"/{scripts,bench/cpu,bench/gpu/models,bench/models,deploy} "$root/dist"
 cp "$root"/scripts/{gpu-check,servers.sh} "$stage/scripts/"
 cp "$root"/bench/gpu/*.py "$stage/bench/gpu/"
 cp "$root"/bench/gpu/models/*.py "$stage/bench/gpu/models/"
@@ -43,11 +41,15 @@ cp "$root"/bench/models/{check_on_gpu,export,local_server,samples,small_models}.
 (cd "$root" && find client/examples/*.py client/python/tensord -name '*.py' \
   -exec cp --parents --target-directory "$stage" {} +)
 cp -r "$root"/{README.md,LICENSE,docs,protos} "$stage/"
+cp -r "$root/deploy/systemd" "$stage/deploy/"
 rm "$stage/protos/CMakeLists.txt"
 
+version=$("$stage/bin/tensord" --version)
+name=${version// /-}-$flavour-linux-x86_64
+mv "$stage" "$built/stage/$name"
 # With gzip it would pass the limit. The pinned Python has xz's library, where the system may not.
 archive=$root/dist/$name.tar.xz
-tar --create --owner 0 --group 0 --directory "$built/stage" "$name" |
+tar --create --owner 0 --group 0 --sort name --directory "$built/stage" "$name" |
   python -c 'import lzma, sys; sys.stdout.buffer.write(lzma.compress(sys.stdin.buffer.read()))' \
     >"$archive"
 size=$(stat --format %s "$archive")
