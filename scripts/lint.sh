@@ -45,6 +45,11 @@ check() {
 # buf reads whole modules; the file names only decide whether it runs.
 buf_lint() { "$tools/buf" lint; }
 
+# It is not among the pinned tools.
+hadolint_if_installed() {
+  if command -v hadolint >/dev/null; then hadolint "$@"; else say "skipped: it is not installed"; fi
+}
+
 clang_tidy() {
   local folder=${TENSORD_LINT_BUILD:-build} log generated
   if ! log=$(cmake --preset release -B "$folder" 2>&1); then
@@ -69,6 +74,7 @@ else
 fi
 check "ruff check" "$python" "$tools/ruff" check --quiet
 check shellcheck '(\.sh|^dev|^scripts/gpu-check|^\.ci/run)$' "$tools/shellcheck" --external-sources
+check hadolint '(^|/)Dockerfile$' hadolint_if_installed
 check buf '(\.proto|^buf\.yaml)$' buf_lint
 # Generated modules have their types in a stub beside them.
 files=("${files[@]/%_pb2.py/_pb2.pyi}")
