@@ -1,4 +1,4 @@
-"""Times the same calls on servers that are open, have a token, and have TLS too, in turns."""
+"""Times the same calls, in turns, on an open server and on ones with a token, TLS or traces."""
 
 import contextlib
 import re
@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -35,6 +36,30 @@ def served(program: str, flags: list[str], ca: bytes | None) -> Iterator[Callabl
                 yield lambda message: run(message, 60, headers)
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def collector() -> Iterator[str]:
+    """Yields an OTLP endpoint that drops its spans, and fails if it got none."""
+    sizes: list[int] = []
+
+    def export(request: bytes, _: grpc.ServicerContext) -> bytes:
+        sizes.append(len(request))
+        return b""
+
+    handler = grpc.method_handlers_generic_handler(
+        "opentelemetry.proto.collector.trace.v1.TraceService",
+        {"Export": grpc.unary_unary_rpc_method_handler(export)},
+    )
+    server = grpc.server(ThreadPoolExecutor(1), [handler])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.stop(None).wait()
+    if not sizes:
+        sys.exit("the traced server sent no span")
 
 
 def median_seconds(
@@ -70,6 +95,7 @@ def main(program: str, seconds: str = "10") -> None:
                 [*token, "--tls-cert", cert, "--tls-key", key],
                 Path(cert).read_bytes(),
             ),
+            "open and traced": (["--otlp-endpoint", stack.enter_context(collector())], None),
         }
         runs = [stack.enter_context(served(program, *each)) for each in servers.values()]
         latencies = median_seconds(runs, tiny.SerializeToString(), 50, float(seconds))
