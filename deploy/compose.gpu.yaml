@@ -1,6 +1,6 @@
 # Serves on all of the machine's GPUs. Needs NVIDIA's container toolkit.
 #
-#   docker compose -f deploy/compose.yaml -f deploy/compose.gpu.yaml up -d
+#   docker compose -f deploy/compose.yaml -f deploy/compose.gpu.yaml up -d --build
 services:
   tensord:
     image: tensord

@@ -1,7 +1,7 @@
 # tensord, Prometheus and Grafana on one machine:
 #
 #   export TENSORD_TOKEN=$(openssl rand -hex 24) GRAFANA_PASSWORD=$(openssl rand -hex 12)
-#   docker compose -f deploy/compose.yaml up -d
+#   docker compose -f deploy/compose.yaml up -d --build
 #
 # TENSORD_MODELS   The absolute path of a model folder (an empty volume).
 # TENSORD_PUBLISH  Where the host serves gRPC (127.0.0.1:50051). There is no TLS here.
