@@ -84,7 +84,7 @@ def check_calls(checks: Checks, container: Container, token: str) -> None:
 
     # Large enough for oneDNN, which writes machine code as it runs.
     ones = {"values": [[1] * 64] * 64}
-    request = {"op": "matmul", "inputs": [ones, ones], "encoding": "text"}
+    request = {"op": "matmul", "inputs": [ones, ones]}
     product = call(container, token, "Run", request)["outputs"][0]["values"]
     checks.expect("a product is right", product == [[64] * 64] * 64, product)
 
