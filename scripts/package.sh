@@ -47,11 +47,12 @@ rm "$stage/protos/CMakeLists.txt"
 version=$("$stage/bin/tensord" --version)
 name=${version// /-}-$flavour-linux-x86_64
 mv "$stage" "$built/stage/$name"
-# With gzip it would pass the limit. The pinned Python has xz's library, where the system may not.
+# Four files hold the same CUDA kernels, which only xz's largest window reaches across. The pinned
+# Python has its library, where the system may not.
 archive=$root/dist/$name.tar.xz
 tar --create --owner 0 --group 0 --sort name --directory "$built/stage" "$name" |
-  python -c 'import lzma, sys; sys.stdout.buffer.write(lzma.compress(sys.stdin.buffer.read()))' \
-    >"$archive"
+  python -c 'import lzma, sys
+sys.stdout.buffer.write(lzma.compress(sys.stdin.buffer.read(), preset=9))' >"$archive"
 size=$(stat --format %s "$archive")
 ((size < largest_mib << 20)) || die "$archive is larger than $largest_mib MiB"
 say "wrote ${archive#"$root"/} ($((size >> 20)) MiB)"
