@@ -151,7 +151,8 @@ def check_image(checks: Checks, image: Image, target: str) -> None:
     if target == "cpu":
         checks.expect("that is under 200 MB", image.size < LARGEST_CPU_IMAGE, image.size)
     with image.start({}) as container:
-        refused = container.wait() != 0 and "--no-auth" in container.log()
+        started = eventually(container, lambda: "listening on" in container.log())
+        refused = not started and container.wait() != 0 and "--no-auth" in container.log()
         checks.expect("without a token it does not start, and says why", refused, container.log())
     check_server(checks, image, target)
 
