@@ -24,12 +24,13 @@ configure_release() {
 
 # require_cuda SERVER: fails unless that program has the kernels, and can use each library.
 require_cuda() {
-  local library
+  local name
   [[ $("${CXX%g++}readelf" --wide --sections "$1") == *' .nv_fatbin '* ]] ||
     die "$1 has no CUDA kernels"
-  for library in libnvrtc libcublasLt libcudnn; do
-    grep --quiet --text "$library\.so\.[0-9]" "$1" ||
-      die "$1 cannot use $library, whose header was not found; see docs/gpu.md"
+  # It holds the names of the functions that it looks up, if it was built with their headers.
+  for name in nvrtcCreateProgram cublasLtMatmul cudnnConvolutionForward; do
+    grep --quiet --text "$name" "$1" ||
+      die "$1 cannot call $name: its library's header was not found; see docs/gpu.md"
   done
 }
 
