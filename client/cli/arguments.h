@@ -3,6 +3,7 @@
 #define TENSORD_CLIENT_CLI_ARGUMENTS_H_
 
 #include <chrono>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "client/cpp/check.h"
+#include "tensord/client.h"
 
 namespace tensord::client::cli {
 
@@ -95,6 +97,10 @@ class Arguments {
   // Makes a flag that was given into a parameter of the same name.
   void Yield(std::string_view flag);
 
+  // With --all-replicas: the one whose turn it is, in place of --address.
+  const std::optional<Client>& replica() const { return replica_; }
+  void set_replica(const Client& replica) { replica_ = replica; }
+
  private:
   Status ParseFlag(std::span<const std::string> words, size_t& next);
 
@@ -103,6 +109,7 @@ class Arguments {
   std::vector<Setting> flags_;
   std::vector<Setting> parameters_;
   std::string unfinished_;
+  std::optional<Client> replica_;
 };
 
 }  // namespace tensord::client::cli

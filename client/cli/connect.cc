@@ -27,6 +27,16 @@ Result<std::string> ReadSecret(std::string_view flag, const std::string& path) {
   return text;
 }
 
+// Each command is a new process, which must know of the earlier ones to call a tensor lost.
+std::string NotesFile() {
+  for (const auto& [variable, rest] :
+       {std::pair("XDG_STATE_HOME", ""), std::pair("HOME", "/.local/state")}) {
+    const char* const folder = std::getenv(variable);
+    if (folder != nullptr && *folder == '/') return absl::StrCat(folder, rest, "/tensord/stored");
+  }
+  return "";
+}
+
 }  // namespace
 
 Result<std::string> ReadFile(const std::string& path, size_t limit) {
@@ -49,10 +59,17 @@ Result<std::string> ReadFile(const std::string& path, size_t limit) {
 
 Result<ConnectOptions> ReadConnectOptions(const Arguments& arguments) {
   // An unset shell variable must not send the call to another server, or without TLS.
-  for (const std::string_view flag : {"address", "token-file", "tls-ca", "tls-cert", "tls-key"}) {
+  for (const std::string_view flag :
+       {"address", "routing-key", "token-file", "tls-ca", "tls-cert", "tls-key"}) {
     if (arguments.Has(flag) && arguments.Text(flag).empty()) return Usage("--", flag, " is empty");
   }
-  ConnectOptions options{.address = arguments.Text("address")};
+  ConnectOptions options{.address = arguments.Text("address"), .notes_file = NotesFile()};
+  if (arguments.Has("routing-key") && arguments.Has("no-routing-key")) {
+    return Usage("give either --routing-key or --no-routing-key");
+  }
+  if (arguments.Has("routing-key") || arguments.Has("no-routing-key")) {
+    options.routing_key = arguments.Text("routing-key");
+  }
   TD_ASSIGN_OR_RETURN(options.timeout, arguments.Time("timeout", options.timeout));
   TD_ASSIGN_OR_RETURN(options.connect_timeout,
                       arguments.Time("connect-timeout", options.connect_timeout));
@@ -84,6 +101,7 @@ Result<Client> Connect(const ConnectOptions& options) {
 }
 
 Result<Client> Connect(const Arguments& arguments) {
+  if (const std::optional<Client>& replica = arguments.replica()) return *replica;
   TD_ASSIGN_OR_RETURN(const ConnectOptions options, ReadConnectOptions(arguments));
   return Connect(options);
 }

@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "client/cli/connect.h"
+#include "client/cli/replicas.h"
 #include "client/cli/terminal.h"
 #include "client/cli/values.h"
 #include "formats/decimal.h"
@@ -167,6 +168,7 @@ Result<Inputs> Inputs::Create(const Arguments& arguments, Untyped untyped) {
   Inputs inputs;
   inputs.untyped_ = untyped;
   inputs.quiet_ = arguments.Has("quiet");
+  inputs.all_replicas_ = arguments.Has("all-replicas");
   inputs.reader_declares_ = arguments.Has("program");
   files::ReadOptions& options = inputs.options_;
   if (arguments.Has("dtype")) {
@@ -247,6 +249,7 @@ Result<Graph> ReadGraph(const std::string& word) {
 
 Result<files::TensorFile> Inputs::OpenFile(const std::string& path) {
   if (const auto found = files_.find(path); found != files_.end()) return found->second;
+  if (all_replicas_) TD_TRY(CheckRereadable(path));
   const absl::StatusOr<files::TensorFile> file = files::TensorFile::Open(path);
   if (!file.ok()) return FileError(file.status().message(), Advice(path));
   return files_.emplace(path, *file).first->second;

@@ -44,6 +44,7 @@ class Inputs {
 
   Untyped untyped_ = Untyped::kByTheirLook;
   bool quiet_ = false;
+  bool all_replicas_ = false;
   bool reader_declares_ = false;  // A program does, so float32 is no guess there.
   files::ReadOptions options_;
   // A pipe can be opened only once.

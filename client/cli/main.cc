@@ -3,6 +3,7 @@
 
 #include "absl/log/globals.h"
 #include "client/cli/commands.h"
+#include "client/cli/replicas.h"
 #include "client/cli/terminal.h"
 
 namespace tensord::client::cli {
@@ -48,6 +49,7 @@ Status Dispatch(Arguments& arguments) {
     return Usage(count < command->fewest_words ? "too few" : "too many",
                  " arguments; usage: tensorctl ", command->name, " ", command->usage);
   }
+  if (arguments.Has("all-replicas")) return RunOnAllReplicas(arguments);
   return command->run(arguments);
 }
 

@@ -6,6 +6,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
 #include "client/cli/inputs.h"
+#include "client/cli/replicas.h"
 #include "client/cli/terminal.h"
 
 namespace tensord::client::cli {
@@ -95,6 +96,7 @@ Result<ProgramInfo> Load(const Arguments& arguments, const Client& client) {
   TD_ASSIGN_OR_RETURN(const LoadOptions options, ReadLoadOptions(arguments, client));
   const std::string& name = arguments.words()[0];
   const std::string& source = arguments.words()[1];
+  if (arguments.Has("all-replicas")) TD_TRY(CheckRereadable(source));
   if (source == "-" || source.starts_with('{') || source.starts_with('[') ||
       absl::EndsWithIgnoreCase(source, ".json")) {
     TD_ASSIGN_OR_RETURN(const Graph graph, ReadGraph(source));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/cli/inputs.h"
+#include "client/cli/replicas.h"
 #include "client/cli/values.h"
 
 namespace tensord::client::cli {
@@ -82,6 +83,7 @@ Result<RunRequest> ReadRequest(const Arguments& arguments) {
   TD_ASSIGN_OR_RETURN(Inputs inputs, Inputs::Create(arguments, Inputs::Untyped::kByTheirReader));
   std::optional<Graph> graph;
   if (arguments.Has("graph")) {
+    if (arguments.Has("all-replicas")) TD_TRY(CheckRereadable(arguments.Text("graph")));
     TD_ASSIGN_OR_RETURN(graph, ReadGraph(arguments.Text("graph")));
   }
   for (const std::string& word : words) {

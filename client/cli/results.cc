@@ -44,8 +44,13 @@ Status Results::Open(const Arguments& arguments, std::vector<std::string> names)
     options.format = *format;
   }
   std::vector<std::string> paths = arguments.All("output");
+  // A file's writer would go past the report of each replica's outcome.
+  all_replicas_ = arguments.Has("all-replicas");
+  if (all_replicas_ && (!paths.empty() || options.format)) {
+    return Usage("--all-replicas prints each replica's results, and takes no -o or --format");
+  }
   to_files_ = !paths.empty();
-  if (paths.empty() && (json_ || options.format)) paths = {"-"};
+  if (paths.empty() && !all_replicas_ && (json_ || options.format)) paths = {"-"};
   std::set<std::string> targets;
   for (const std::string& path : paths) {
     if (path.empty()) return Usage("-o is empty");
@@ -120,7 +125,15 @@ Status Results::Finish() {
 void Results::PrintStored() const {
   JsonFields fields;
   for (const Output& output : outputs_) {
-    if (output.stored_as.empty()) continue;
+    if (output.stored_as.empty()) {
+      if (!all_replicas_) continue;
+      const std::string text = texts_[places_[&output - outputs_.data()]].ToString();
+      fields.emplace_back(output.name,
+                          JsonObject({{"dtype", JsonString(DTypeName(output.type.dtype))},
+                                      {"shape", FormatDims(output.type.shape)},
+                                      {"text", JsonString(text)}}));
+      continue;
+    }
     if (!writers_.empty() && !quiet_) PrintNote(StoredLine(output));
     fields.emplace_back(output.name,
                         JsonObject({{"ref", JsonString(output.stored_as)},

@@ -29,6 +29,7 @@ class Results final : public Sink {
 
   bool json_ = false;
   bool quiet_ = false;
+  bool all_replicas_ = false;
   bool to_files_ = false;
   bool streams_to_terminal_ = false;
   std::vector<std::string> names_;

@@ -60,6 +60,7 @@ void PrintToStderr(const std::string& trusted) {
 }
 
 int write_error = 0;
+std::string* captured = nullptr;
 
 }  // namespace
 
@@ -79,8 +80,15 @@ std::string Safe(std::string_view text) {
 }
 
 void Print(std::string_view trusted) {
-  if (std::fwrite(trusted.data(), 1, trusted.size(), stdout) != trusted.size()) write_error = errno;
+  if (captured != nullptr) {
+    *captured += trusted;
+  } else if (std::fwrite(trusted.data(), 1, trusted.size(), stdout) != trusted.size()) {
+    write_error = errno;
+  }
 }
+
+Capture::Capture(std::string& text) { captured = &text; }
+Capture::~Capture() { captured = nullptr; }
 
 void PrintTable(const Table& rows) {
   std::vector<size_t> widths;
@@ -121,12 +129,16 @@ void PrintNote(std::string_view text) { PrintToStderr(absl::StrCat("note: ", Saf
 
 void PrintError(const Status& status, bool json, int exit_code) {
   if (!json) return PrintToStderr(absl::StrCat("tensorctl: ", Safe(status.message), "\n"));
-  const std::string error = JsonObject({{"code", JsonString(CodeName(status.code))},
-                                        {"message", JsonString(status.message)},
-                                        {"reason", JsonString(status.reason)},
-                                        {"subject", JsonString(status.subject)},
-                                        {"exit_code", Json(exit_code)}});
-  PrintToStderr(JsonObject({{"error", error}}) + "\n");
+  JsonFields fields = ErrorFields(status);
+  fields.emplace_back("exit_code", Json(exit_code));
+  PrintToStderr(JsonObject({{"error", JsonObject(fields)}}) + "\n");
+}
+
+JsonFields ErrorFields(const Status& status) {
+  return {{"code", JsonString(CodeName(status.code))},
+          {"message", JsonString(status.message)},
+          {"reason", JsonString(status.reason)},
+          {"subject", JsonString(status.subject)}};
 }
 
 std::string Describe(const TensorType& type) {

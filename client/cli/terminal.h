@@ -30,6 +30,15 @@ void PrintWrapped(std::string_view lead, std::string_view text);
 // Fails if anything printed so far was not written.
 Status FlushOutput();
 
+// While it lives, what is printed to standard output is appended to `text` instead.
+class Capture {
+ public:
+  explicit Capture(std::string& text);
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture();
+};
+
 // To standard error.
 void PrintNote(std::string_view text);
 void PrintError(const Status& status, bool json, int exit_code);
@@ -46,6 +55,7 @@ std::string JsonString(std::string_view text);
 std::string JsonStrings(const std::vector<std::string>& texts);
 std::string Json(const Value& value);
 std::string Json(const Parameter& parameter);
+JsonFields ErrorFields(const Status& status);
 void PrintJson(const std::string& json);
 
 // Shows a transfer on standard error, if that is a terminal, once it has taken half a second.

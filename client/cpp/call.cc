@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "absl/random/random.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/time/time.h"
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
+#include "google/protobuf/empty.pb.h"
 #include "tensord/client/v1/status.pb.h"
 
 namespace tensord::client {
@@ -50,6 +53,14 @@ std::string_view Cause(std::string_view message) {
   return message;
 }
 
+// A proxy that loses its replica within a call resets the stream, which gRPC reports in these ways.
+bool WasReset(const Ending& ending) {
+  return (ending.code == Code::kCancelled || ending.code == Code::kUnknown ||
+          ending.code == Code::kInternal) &&
+         (absl::StrContains(ending.message, "Received RST_STREAM") ||
+          absl::StrContains(ending.message, "Data frame with END_STREAM flag received"));
+}
+
 // gRPC aborts on a header that HTTP/2 does not allow.
 Status CheckMetadata(const Metadata& metadata) {
   for (const auto& [name, value] : metadata) {
@@ -85,6 +96,15 @@ Status Call::Attempt(absl::FunctionRef<Status()> attempt, absl::FunctionRef<bool
       status = attempt();
       stream_.reset();
     }
+    if (status.code == Code::kUnavailable) channel_.routing().DoubtInstance();
+    if (IsMissing(status)) {
+      // A client's own name may look like the folder's, or a model there may read one.
+      if (std::exchange(trusts_folder_, false) && restart()) {
+        needs_key_ = true;
+        continue;
+      }
+      return channel_.routing().Explain(std::move(status), [this] { return AskInstance(); });
+    }
     if (status.ok() || !may_repeat_ || retry >= channel_.options().retries) return status;
     if (!restart() || !Pause(retry)) return patience_.cancelled() ? GaveUp() : status;
   }
@@ -100,8 +120,50 @@ Status Call::Unary(const Message& request, Message& reply) {
       [] { return true; });
 }
 
+void Call::SpreadIfPossible(const v1::RunRequest& run) {
+  if (!channel_.routing().spreads() || std::exchange(routed_, true)) return;
+  const std::optional<std::vector<Name>> names = NamesRead(run);
+  const auto ask = [this]() -> Result<std::vector<ModelStatus>> {
+    v1::ListModelsResponse reply;
+    TD_TRY(Ask("ListModels", /*needs_key=*/false, reply));
+    std::vector<ModelStatus> models;
+    for (const v1::ModelStatus& model : reply.models()) models.push_back(ReadModel(model));
+    return models;
+  };
+  needs_key_ = !names || !channel_.routing().OnEveryReplica(*names, ask);
+  trusts_folder_ = !needs_key_ && !names->empty();
+}
+
+void Call::NoteStored(const std::vector<Name>& names, bool expires) {
+  channel_.routing().Stored(names, expires, [this] { return AskInstance(); });
+}
+
+Status Call::Ask(std::string_view method, bool needs_key, Message& reply) const {
+  Call aside(channel_, method, Effect::kReads, options_);
+  aside.patience_ = patience_;
+  aside.needs_key_ = needs_key;
+  aside.Send(google::protobuf::Empty(), /*last=*/true);
+  TD_TRY(aside.Receive(reply));
+  return aside.Finish();
+}
+
+std::string Call::AskInstance() const {
+  v1::GetServerInfoResponse reply;
+  return Ask("GetServerInfo", /*needs_key=*/true, reply).ok() ? reply.instance() : "";
+}
+
+Metadata Call::Headers() const {
+  const Routing& routing = channel_.routing();
+  Metadata headers = options_.metadata;
+  if (!routing.key().empty() && (needs_key_ || !routing.spreads()) &&
+      std::ranges::count(headers, kRoutingHeader, &Metadata::value_type::first) == 0) {
+    headers.emplace_back(kRoutingHeader, routing.key());
+  }
+  return headers;
+}
+
 bool Call::Send(const Message& message, bool last) {
-  if (stream_ == nullptr) stream_ = channel_.Start(method_, options_.metadata, patience_);
+  if (stream_ == nullptr) stream_ = channel_.Start(method_, Headers(), patience_);
   return stream_->Write(message.SerializeAsCord(), last);
 }
 
@@ -162,7 +224,7 @@ Status Call::Ended() {
       (ending.code == Code::kDeadlineExceeded && timeout_ != milliseconds::zero())) {
     return GaveUp();
   }
-  if (ending.code != Code::kUnavailable) {
+  if (ending.code != Code::kUnavailable && !WasReset(ending)) {
     if (!ending.message.empty()) return {ending.code, ending.message};
     return {ending.code, absl::StrCat(method_, " failed with ", CodeName(ending.code))};
   }

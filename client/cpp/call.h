@@ -5,9 +5,11 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "client/cpp/channel.h"
+#include "client/cpp/routing.h"
 #include "google/protobuf/message_lite.h"
 
 namespace tensord::client {
@@ -29,6 +31,13 @@ class Call {
   // The whole of a call that has one message each way. It may be used again, for the next page.
   Status Unary(const Message& request, Message& reply);
 
+  // A call goes to the replica of the routing key, unless one of these frees it first. The second
+  // may ask the server, so it belongs within an attempt.
+  void Spread() { needs_key_ = false; }
+  void SpreadIfPossible(const v1::RunRequest& run);
+  // After it has succeeded. May ask the server which instance it is.
+  void NoteStored(const std::vector<Name>& names, bool expires = false);
+
   // False if the call has ended; Receive or Finish then says why.
   bool Send(const Message& message, bool last);
   // Fails if the call ends instead.
@@ -39,6 +48,10 @@ class Call {
   void Report(const Progress& progress) const;
 
  private:
+  // A question beside the caller's, within the same deadline. It has one attempt.
+  Status Ask(std::string_view method, bool needs_key, Message& reply) const;
+  std::string AskInstance() const;
+  Metadata Headers() const;
   Status Connect();
   Status Ended();
   Status GaveUp() const;
@@ -52,6 +65,9 @@ class Call {
   Patience patience_;
   std::unique_ptr<Stream> stream_;
   bool may_repeat_ = false;  // Of the last attempt.
+  bool needs_key_ = true;
+  bool routed_ = false;
+  bool trusts_folder_ = false;  // It is spread because all its names are the model folder's.
 };
 
 }  // namespace tensord::client

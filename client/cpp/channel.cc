@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/cpp/routing.h"
 #include "formats/byte_buffer.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -122,9 +123,13 @@ std::shared_ptr<grpc::Channel> Dial(const ConnectOptions& options) {
 class GrpcChannel final : public Channel {
  public:
   explicit GrpcChannel(ConnectOptions options)
-      : options_(std::move(options)), channel_(Dial(options_)), stub_(channel_) {}
+      : options_(std::move(options)),
+        channel_(Dial(options_)),
+        stub_(channel_),
+        routing_(options_) {}
 
   const ConnectOptions& options() const override { return options_; }
+  Routing& routing() const override { return routing_; }
 
   State AwaitConnection(const Patience& patience) const override {
     for (;;) {
@@ -147,6 +152,7 @@ class GrpcChannel final : public Channel {
   const ConnectOptions options_;
   const std::shared_ptr<grpc::Channel> channel_;
   mutable grpc::GenericStub stub_;
+  mutable Routing routing_;
 };
 
 }  // namespace

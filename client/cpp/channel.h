@@ -13,6 +13,8 @@
 
 namespace tensord::client {
 
+class Routing;
+
 // When a call gives up.
 struct Patience {
   using Clock = std::chrono::steady_clock;
@@ -53,6 +55,7 @@ class Channel {
   virtual ~Channel() = default;
 
   virtual const ConnectOptions& options() const = 0;
+  virtual Routing& routing() const = 0;
   // Connects if need be, and waits until that has worked or failed, or patience has run out.
   virtual State AwaitConnection(const Patience& patience) const = 0;
   virtual std::unique_ptr<Stream> Start(const std::string& method, const Metadata& metadata,

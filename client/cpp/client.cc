@@ -11,15 +11,29 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "client/cpp/call.h"
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/resolve.h"
 #include "client/cpp/transfer.h"
 #include "google/protobuf/empty.pb.h"
 #include "google/protobuf/wrappers.pb.h"
 
 namespace tensord::client {
 namespace {
+
+constexpr size_t kLongestKey = 256;
+
+std::optional<std::string> Variable(const char* name) {
+  const char* const value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::string AddressOrDefault(const std::string& address) {
+  return address.empty() ? Variable("TENSORD_ADDRESS").value_or("localhost:50051") : address;
+}
 
 // gRPC would take a missing port for 443, and a URL for the name of a host.
 Status CheckAddress(std::string_view address) {
@@ -62,6 +76,7 @@ Result<RunResult> RunInto(const Channel& channel, const RunRequest& request, Sin
   Download download(sink);
   RunResult result;
   const auto attempt = [&]() -> Status {
+    call.SpreadIfPossible(first.runs(0));
     v1::RunStreamRequest later;
     TD_TRY(upload.Send(call, first, [&](const absl::Cord& chunk) -> const Call::Message& {
       later.set_chunk(chunk);
@@ -83,6 +98,14 @@ Result<RunResult> RunInto(const Channel& channel, const RunRequest& request, Sin
     return call.Finish();
   };
   TD_TRY(call.Attempt(attempt, [&] { return download.untouched() && upload.Rewind(); }));
+  if (changes) {
+    channel.routing().Removed(Kind::kTensor, request.release);
+    std::vector<Name> stored;
+    for (const std::string& name : request.store_as) {
+      if (!name.empty() && !name.starts_with("tmp/")) stored.emplace_back(Kind::kTensor, name);
+    }
+    call.NoteStored(stored, /*expires=*/request.idle_seconds != 0);
+  }
   return result;
 }
 
@@ -136,11 +159,14 @@ std::vector<ModelStatus> ReadModels(
 }  // namespace
 
 Result<Client> Client::Connect(ConnectOptions options) {
-  if (options.address.empty()) {
-    const char* const variable = std::getenv("TENSORD_ADDRESS");
-    options.address = variable != nullptr && *variable != '\0' ? variable : "localhost:50051";
-  }
+  options.address = AddressOrDefault(options.address);
   TD_TRY(CheckAddress(options.address));
+  if (!options.routing_key) options.routing_key = Variable("TENSORD_ROUTING_KEY");
+  if (const std::string key = options.routing_key.value_or("");
+      key.size() > kLongestKey || !std::ranges::all_of(key, absl::ascii_isgraph)) {
+    return Invalid("the routing key may hold up to ", kLongestKey,
+                   " printable ASCII characters, and no spaces");
+  }
   if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
     return Invalid("the token may hold only printable ASCII characters, and no spaces");
   }
@@ -149,6 +175,31 @@ Result<Client> Client::Connect(ConnectOptions options) {
   }
   if (options.tls) TD_TRY(CheckTls(*options.tls));
   return Client(Channel::Open(std::move(options)));
+}
+
+Result<std::vector<Client>> Client::ConnectReplicas(ConnectOptions options) {
+  options.routing_key = "";
+  std::vector<std::string> hosts = absl::StrSplit(AddressOrDefault(options.address), ',');
+  for (std::string& host : hosts) {
+    absl::StripAsciiWhitespace(&host);
+    TD_TRY(CheckAddress(host));
+  }
+  std::vector<Client> replicas;
+  for (const std::string& host : hosts) {
+    ConnectOptions own = options;
+    std::vector<std::string> addresses = {host};
+    if (!host.starts_with("unix:")) {
+      TD_ASSIGN_OR_RETURN(addresses, Resolve(host));
+      if (own.tls && own.tls->server_name.empty()) own.tls->server_name = HostOf(host);
+    }
+    for (const std::string& address : addresses) {
+      if (std::ranges::count(replicas, address, &Client::address) != 0) continue;
+      own.address = address;
+      TD_ASSIGN_OR_RETURN(Client replica, Connect(own));
+      replicas.push_back(std::move(replica));
+    }
+  }
+  return replicas;
 }
 
 const std::string& Client::address() const { return channel_->options().address; }
@@ -183,6 +234,7 @@ Result<TensorInfo> Client::Put(const std::string& name, const Input::Data& tenso
     return put.Finish();
   };
   TD_TRY(put.Attempt(attempt, [&] { return upload.Rewind(); }));
+  put.NoteStored({{Kind::kTensor, name}}, /*expires=*/options.idle_seconds != 0);
   return ReadTensorInfo(reply.tensor());
 }
 
@@ -219,6 +271,7 @@ Result<int> Client::Delete(const std::vector<std::string>& names, const std::str
   request.set_prefix(prefix);
   v1::DeleteTensorsResponse reply;
   TD_TRY(Call(*channel_, "DeleteTensors", Effect::kChanges, call).Unary(request, reply));
+  channel_->routing().Removed(Kind::kTensor, names, prefix);
   return reply.deleted();
 }
 
@@ -228,7 +281,9 @@ Result<ProgramInfo> Client::Load(const std::string& name, const Graph& graph,
   TD_TRY(WriteGraph(graph, *request.mutable_graph()));
   if (request.ByteSizeLong() > INT32_MAX) return Invalid("the graph passes 2 GiB");
   v1::LoadProgramResponse reply;
-  TD_TRY(Call(*channel_, "LoadProgram", Effect::kChanges, call).Unary(request, reply));
+  Call load(*channel_, "LoadProgram", Effect::kChanges, call);
+  TD_TRY(load.Unary(request, reply));
+  load.NoteStored({{Kind::kProgram, name}});
   return ReadProgram(reply.program());
 }
 
@@ -261,6 +316,7 @@ Result<ProgramInfo> Client::LoadOnnx(const std::string& name, const std::string&
   TD_TRY(load.Attempt(attempt, [&] {
     return std::exchange(progress.bytes, 0) == 0 || std::fseek(file.get(), 0, SEEK_SET) == 0;
   }));
+  load.NoteStored({{Kind::kProgram, name}});
   return ReadProgram(reply.program());
 }
 
@@ -268,7 +324,9 @@ Status Client::Unload(const std::string& name, const CallOptions& call) const {
   v1::UnloadProgramRequest request;
   request.set_name(name);
   v1::UnloadProgramResponse reply;
-  return Call(*channel_, "UnloadProgram", Effect::kChanges, call).Unary(request, reply);
+  TD_TRY(Call(*channel_, "UnloadProgram", Effect::kChanges, call).Unary(request, reply));
+  channel_->routing().Removed(Kind::kProgram, {name});
+  return {};
 }
 
 Result<std::vector<ProgramInfo>> Client::Programs(const CallOptions& call) const {
@@ -301,7 +359,9 @@ Result<std::vector<OpInfo>> Client::Ops(const OpFilter& filter, const CallOption
   request.set_device(filter.device);
   request.set_dtype(filter.dtype);
   v1::ListOpsResponse reply;
-  TD_TRY(Call(*channel_, "ListOps", Effect::kReads, call).Unary(request, reply));
+  Call list(*channel_, "ListOps", Effect::kReads, call);
+  list.Spread();
+  TD_TRY(list.Unary(request, reply));
   std::vector<OpInfo> ops;
   for (const v1::OpInfo& message : reply.ops()) {
     Result<OpInfo> op = ReadOp(message);
@@ -323,7 +383,9 @@ Result<bool> Client::Health(const CallOptions& call) const {
   // this library may have registered itself.
   const google::protobuf::Empty request;
   google::protobuf::Int32Value reply;
-  TD_TRY(Call(*channel_, kHealthMethod, Effect::kReads, call).Unary(request, reply));
+  Call check(*channel_, kHealthMethod, Effect::kReads, call);
+  check.Spread();
+  TD_TRY(check.Unary(request, reply));
   constexpr int kServing = 1;
   return reply.value() == kServing;
 }

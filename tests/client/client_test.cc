@@ -189,5 +189,16 @@ TEST_F(ClientTest, ThreadsShareAClient) {
   EXPECT_EQ(Values<int64_t>(*client->Get("count")), std::vector<int64_t>{200});
 }
 
+TEST(ReplicasTest, EachAddressGetsOneClient) {
+  const Result<std::vector<Client>> replicas =
+      Client::ConnectReplicas({.address = "127.0.0.3:7, [::1]:8,127.0.0.3:7,unix:/a"});
+  ASSERT_TRUE(replicas.ok()) << replicas.status().message;
+  std::vector<std::string> addresses;
+  for (const Client& replica : *replicas) addresses.push_back(replica.address());
+  EXPECT_EQ(addresses, (std::vector<std::string>{"127.0.0.3:7", "[::1]:8", "unix:/a"}));
+  EXPECT_EQ(Client::ConnectReplicas({.address = "127.0.0.3:7,"}).status().code,
+            Code::kInvalidArgument);
+}
+
 }  // namespace
 }  // namespace tensord::client

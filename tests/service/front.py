@@ -26,12 +26,15 @@ class Front(grpc.GenericRpcHandler):
     - "overloaded": refused at once, with the server's own detail;
     - "lost": carried out, and then UNAVAILABLE without a detail, as a broken connection is;
     - "cut": as "lost", but after two messages of the reply;
+    - "reset": as "lost", but with the status that gRPC gives a stream that a proxy has reset;
     - "silent": never read or answered.
+
+    `choose` gives the server for a call's routing key, which is None if it has none.
     """
 
     def __init__(self, server, *, token=None, credentials=None):
         self.faults, self.calls, self.times, self.headers, self.abandoned = [], [], [], [], []
-        self._channel, self._token = server.channel, token
+        self.keys, self.choose, self._token = [], lambda key: server, token
         self._server = grpc.server(concurrent.futures.ThreadPoolExecutor(8), [self])
         if credentials:
             self.port = self._server.add_secure_port("127.0.0.1:0", credentials)
@@ -52,9 +55,11 @@ class Front(grpc.GenericRpcHandler):
         )
 
     def _pass_on(self, method, requests, context):
-        header = dict(context.invocation_metadata()).get("authorization")
+        metadata = dict(context.invocation_metadata())
+        header, key = metadata.get("authorization"), metadata.get("tensord-routing-key")
         fault = self.faults.pop(0) if self.faults else None
         self.headers.append(header)
+        self.keys.append(key)
         self.times.append(time.monotonic())
         self.calls.append(method.rpartition("/")[2])
         if self._token and header != f"Bearer {self._token}":
@@ -70,13 +75,15 @@ class Front(grpc.GenericRpcHandler):
             self.abandoned.append(method)
             return
         try:
-            replies = self._channel.stream_stream(method)(requests, PATIENCE)
+            replies = self.choose(key).channel.stream_stream(method)(requests, PATIENCE)
             for number, reply in enumerate(replies):
                 if fault is None or (fault == "cut" and number < 2):
                     yield reply
         except grpc.RpcError as failure:
             context.set_trailing_metadata(failure.trailing_metadata())
             context.abort(failure.code(), failure.details())
+        if fault == "reset":
+            context.abort(grpc.StatusCode.CANCELLED, "Received RST_STREAM with error code 8")
         if fault:
             context.abort(grpc.StatusCode.UNAVAILABLE, "connection reset")
 

@@ -251,7 +251,7 @@ def test_each_status_has_its_class():
     codes = [
         error.code
         for error in classes
-        if issubclass(error, tensord.TensordError) and error is not tensord.TensordError
+        if error.__base__ is tensord.TensordError and error is not tensord.ReplicasError
     ]
     assert sorted(codes, key=str) == sorted(set(grpc.StatusCode) - {grpc.StatusCode.OK}, key=str)
 

@@ -90,7 +90,9 @@ def test_what_the_server_refused_is_repeated(connect, front, client, hasty):
         front.calls.clear()
         front.faults[:] = ["overloaded"] * 2
         call(c)
-        assert len(front.calls) == 3, name
+        # After a store, the client may also ask which instance has it.
+        assert front.calls[3:] in ([], ["GetServerInfo"]), name
+        assert front.calls[:3] == front.calls[:1] * 3, name
         if name == "store":
             assert client.get("n").tolist() == [1]
         if name.startswith("large") and name in CHANGES:

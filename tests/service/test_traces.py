@@ -166,7 +166,10 @@ def test_the_python_client_asks_for_each_calls_metadata(traced):
         with pytest.raises(ValueError, match="'Traceparent' is not a lower-case name"):
             client.list()
     calls = [span.name for span in collector.spans if span.kind == Span.SPAN_KIND_SERVER]
-    assert calls == ["tensord.v1.TensorService/PutTensor"]
+    # After its first store, the client asks which instance has it.
+    assert sorted(calls) == [
+        f"tensord.v1.TensorService/{name}" for name in ("GetServerInfo", "PutTensor")
+    ]
 
 
 def test_a_silent_collector_costs_a_warning_and_holds_up_neither_calls_nor_the_exit(

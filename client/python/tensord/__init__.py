@@ -6,7 +6,7 @@ array([0. , 0.5, 1. , 1.5])
 """
 
 from tensord import aio, xp
-from tensord._client import Client, connect
+from tensord._client import Client, Replicas, connect, connect_replicas
 from tensord._connection import Tls
 from tensord._dtypes import DTYPES
 from tensord._errors import (
@@ -18,9 +18,11 @@ from tensord._errors import (
     FailedPreconditionError,
     InternalError,
     InvalidArgumentError,
+    LostError,
     NotFoundError,
     OutOfRangeError,
     PermissionDeniedError,
+    ReplicasError,
     ResourceExhaustedError,
     TensordError,
     UnauthenticatedError,
@@ -50,6 +52,7 @@ __all__ = [
     "Graph",
     "InternalError",
     "InvalidArgumentError",
+    "LostError",
     "Node",
     "NotFoundError",
     "OutOfRangeError",
@@ -57,6 +60,8 @@ __all__ = [
     "Program",
     "Ref",
     "RemoteArray",
+    "Replicas",
+    "ReplicasError",
     "ResourceExhaustedError",
     "Spec",
     "TensordError",
@@ -70,6 +75,7 @@ __all__ = [
     "aio",
     "compute",
     "connect",
+    "connect_replicas",
     "explain",
     "keep",
     "xp",

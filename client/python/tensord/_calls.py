@@ -16,12 +16,14 @@ import numpy.typing as npt
 from google.protobuf.message import Message
 
 from tensord import _errors, _request
+from tensord._custody import ask_folder, explain_missing, explaining, note_stored
 from tensord._dtypes import Array, ArrayLike, as_array, dtype_name
 from tensord._exchange import Caller, Exchange, Steps
 from tensord._graph import Graph, names
 from tensord._program import Explanation, OnnxModel, Program, onnx_pieces
 from tensord._remote import Named, Ref, RemoteArray, name_of
 from tensord._request import Runnable
+from tensord._routing import PROGRAM, TENSOR, names_read
 from tensord._transfer import CHUNK_BYTES, Download, Upload, field_header, inline_array
 from tensord.v1 import tensor_service_pb2 as pb
 
@@ -92,6 +94,9 @@ def run(
         changes = any(request.store_as) or bool(request.release)
     upload = _request.describe(request, op, inputs, parameters)
     response, results = yield from _run(self, message, upload, changes)
+    if changes:
+        self._routing.removed(TENSOR, request.release)
+        yield from note_stored(self, TENSOR, filter(None, request.store_as), idle_seconds)
     if outputs is None:
         # The server numbers the outputs of an operator that gives any number: y0, y1, ...
         single = len(results) == 1 and not (
@@ -158,7 +163,7 @@ def load(
     )
     if isinstance(source, Graph):
         _request.set_graph(first.graph, source)
-        reply = yield Exchange("LoadProgram", first.SerializeToString(), changes=True)
+        exchange = Exchange("LoadProgram", first.SerializeToString(), changes=True)
     else:
         size, pieces = onnx_pieces(source)
 
@@ -170,7 +175,9 @@ def load(
             if not size:
                 yield head
 
-        reply = yield Exchange("LoadProgram", messages, changes=True, size=size, label=name)
+        exchange = Exchange("LoadProgram", messages, changes=True, size=size, label=name)
+    reply = yield from explaining(self, exchange)
+    yield from note_stored(self, PROGRAM, [name])
     return Program(self, pb.LoadProgramResponse.FromString(reply).program)
 
 
@@ -204,7 +211,8 @@ def program(
 def unload(self: Caller, program: str | Program, *, timeout: float | None = None) -> Steps[None]:
     """Removes a program. Runs that have begun finish."""
     request = pb.UnloadProgramRequest(name=program if isinstance(program, str) else program.name)
-    yield from _ask("UnloadProgram", request, pb.UnloadProgramResponse, changes=True)
+    yield from explaining(self, Exchange("UnloadProgram", request.SerializeToString(), True))
+    self._routing.removed(PROGRAM, [request.name])
 
 
 def list_models(
@@ -255,6 +263,7 @@ def put(
     reply = yield Exchange.uploading(
         "PutTensor", request.SerializeToString(), upload, changes=True, label=name
     )
+    yield from note_stored(self, TENSOR, [name], idle_seconds)
     return self._handle(pb.PutTensorResponse.FromString(reply).tensor)
 
 
@@ -269,9 +278,10 @@ def get(self: Caller, tensor: Named, *, timeout: float | None = None) -> Steps[A
         return download.array(found)
 
     request = pb.GetTensorRequest(name=name_of(tensor))
-    result: Array = yield Exchange(
+    exchange = Exchange(
         "GetTensor", request.SerializeToString(), changes=False, read=read, label=request.name
     )
+    result: Array = yield from explaining(self, exchange)
     return result
 
 
@@ -282,7 +292,8 @@ def array(self: Caller, name: str, *, timeout: float | None = None) -> Steps[Rem
     page = yield from _ask("ListTensors", request, pb.ListTensorsResponse)
     if page.tensors and page.tensors[0].name == name:
         return self._handle(page.tensors[0])
-    raise _errors.NotFoundError(f"there is no tensor {name!r}", "TENSOR_NOT_FOUND", name)
+    missing = _errors.NotFoundError(f"there is no tensor {name!r}", "TENSOR_NOT_FOUND", name)
+    raise (yield from explain_missing(self, missing))
 
 
 def list(
@@ -305,6 +316,7 @@ def delete(
     """Deletes these tensors, and all under a non-empty `prefix`. Returns how many existed."""
     request = pb.DeleteTensorsRequest(names=[*map(name_of, tensors)], prefix=prefix)
     reply = yield from _ask("DeleteTensors", request, pb.DeleteTensorsResponse, changes=True)
+    self._routing.removed(TENSOR, request.names, prefix)
     return reply.deleted
 
 
@@ -320,7 +332,8 @@ def ops(
     request = pb.ListOpsRequest(op=op, device=device)
     if dtype is not None:
         request.dtype = dtype if isinstance(dtype, str) else dtype_name(np.dtype(dtype))
-    return [*(yield from _ask("ListOps", request, pb.ListOpsResponse)).ops]
+    reply = yield Exchange("ListOps", request.SerializeToString(), False, needs_key=False)
+    return [*pb.ListOpsResponse.FromString(reply).ops]
 
 
 def info(self: Caller, *, timeout: float | None = None) -> Steps[pb.GetServerInfoResponse]:
@@ -336,6 +349,29 @@ def _ask(
 
 def _run(
     caller: Caller, message: pb.RunStreamRequest, upload: Upload, changes: bool
+) -> Steps[_Outcome]:
+    """Runs on any replica if all that it reads is on each, and else on that of the key."""
+    routing = caller._routing
+    read = names_read(message.runs[0]) if routing.spreads else None
+    if read and routing.should_list_folder(read):
+        yield from ask_folder(caller)
+    needs_key = routing.needs_key(read)
+    try:
+        if read and not needs_key and not upload.deferred:
+            try:
+                return (yield from _send(caller, message, upload, changes, needs_key=False))
+            except _errors.NotFoundError as error:
+                # A client's own name may look like the folder's, or a model there may read one.
+                if error.reason not in ("TENSOR_NOT_FOUND", "PROGRAM_NOT_FOUND"):
+                    raise
+                needs_key = True
+        return (yield from _send(caller, message, upload, changes, needs_key=needs_key))
+    except _errors.NotFoundError as error:
+        raise (yield from explain_missing(caller, error)) from None
+
+
+def _send(
+    caller: Caller, message: pb.RunStreamRequest, upload: Upload, changes: bool, *, needs_key: bool
 ) -> Steps[_Outcome]:
     """Runs through RunStream, which returns any size, or through Run, which is a quarter faster.
 
@@ -356,7 +392,7 @@ def _run(
     small, may_guess = caller._gives_small_results, not changes and not upload.chunked
     if may_guess and small.get(kind):
         try:
-            reply = yield Exchange("Run", serialized, changes)
+            reply = yield Exchange("Run", serialized, changes, needs_key=needs_key)
         except _errors.ResourceExhaustedError:
             small[kind] = False
         else:
@@ -382,6 +418,7 @@ def _run(
         changes=changes,
         read=read,
         label=label or "graph",
+        needs_key=needs_key,
     )
     if may_guess:
         if len(small) >= _MOST_KINDS_OF_RUN:

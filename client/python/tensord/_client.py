@@ -4,15 +4,16 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 import grpc
 
-from tensord import _calls
+from tensord import _calls, _custody
 from tensord._connection import Headers, Tls, channel_opener, default_token
 from tensord._errors import CancelledError, TensordError
 from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
+from tensord._replicas import ReplicaSet, all_loaded, in_threads
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -26,6 +27,7 @@ def connect(
     retries: int = 3,
     progress: bool = True,
     metadata: Headers | None = None,
+    routing_key: str | None = None,
 ) -> "Client":
     """Returns a client of the server at `address`. The first call opens the connection.
 
@@ -37,12 +39,40 @@ def connect(
         retries: Further attempts after an UnavailableError, where repeating the call is safe.
         progress: Whether long transfers draw a bar when standard error is a terminal.
         metadata: Headers such as "traceparent", or a function that gives them for each call.
+        routing_key: For a proxy, which sends all calls with one key to one replica; by default
+            $TENSORD_ROUTING_KEY. With neither, the calls that need what was stored have the key
+            "default", and the others spread. "" sends none.
     """
     channel = channel_opener(address, tls)(grpc)
     token = default_token(token)
     return Client(
-        channel, timeout=timeout, token=token, retries=retries, progress=progress, metadata=metadata
+        channel,
+        timeout=timeout,
+        token=token,
+        retries=retries,
+        progress=progress,
+        metadata=metadata,
+        routing_key=routing_key,
     )
+
+
+def connect_replicas(
+    addresses: str | Sequence[str] | None = None,
+    *,
+    timeout: float | None = None,
+    token: str | None = None,
+    tls: bool | Tls = False,
+    retries: int = 3,
+    metadata: Headers | None = None,
+) -> "Replicas":
+    """Returns a client that makes each call on every replica, past any proxy.
+
+    `addresses` is a "host:port", such as a headless Service's, or several in a list or between
+    commas. Each address of each host is a replica, whose certificate must hold that host's name.
+    The rest is as for `connect`.
+    """
+    options = {"timeout": timeout, "token": token, "retries": retries, "metadata": metadata}
+    return Replicas(connect, addresses, tls, options)
 
 
 def _blocking(
@@ -86,6 +116,7 @@ class Client(Caller):
     delete = _blocking(_calls.delete)
     ops = _blocking(_calls.ops)
     info = _blocking(_calls.info)
+    _explain_missing = _blocking(_custody.explain_missing)
 
     def __init__(
         self,
@@ -96,9 +127,12 @@ class Client(Caller):
         retries: int = 3,
         progress: bool = True,
         metadata: Headers | None = None,
+        routing_key: str | None = None,
     ) -> None:
         """Takes over `channel`; `connect` makes the usual one, and explains the rest."""
-        super().__init__(channel, lambda: channel, timeout, token, retries, progress, metadata)
+        super().__init__(
+            channel, lambda: channel, timeout, token, retries, progress, metadata, routing_key
+        )
         self._last = threading.local()
 
     def close(self) -> None:
@@ -133,8 +167,9 @@ class Client(Caller):
 
     def _attempt(self, exchange: Exchange, timeout: float | None) -> Any:
         method, request = self._method(exchange), exchange.request
+        metadata = self._metadata(exchange.needs_key)
         if exchange.read is None and not callable(request):
-            return method(request, timeout, self._metadata())
+            return method(request, timeout, metadata)
         transfer = Transfer(exchange, self._progress)
         start = method if exchange.read else method.future
         call, starting = None, threading.Lock()
@@ -149,9 +184,7 @@ class Client(Caller):
 
         try:
             with starting:
-                call = start(
-                    messages() if callable(request) else request, timeout, self._metadata()
-                )
+                call = start(messages() if callable(request) else request, timeout, metadata)
             if exchange.read is None:
                 return call.result()
             for message in call:
@@ -165,3 +198,23 @@ class Client(Caller):
             raise
         finally:
             transfer.close()
+
+
+class Replicas(ReplicaSet[Client, dict[str, Any]]):
+    """Calls every replica, from `connect_replicas`. Threads may share it."""
+
+    def each(self, call: Callable[[Client], Result]) -> dict[str, Result]:
+        return in_threads(self._meet(self._find()), call)
+
+    def reload_models(self, name: str = "", *, timeout: float | None = None) -> dict[str, Any]:
+        return self.each(lambda client: all_loaded(client.reload_models(name, timeout=timeout)))
+
+    def close(self) -> None:
+        for client in self._leave():
+            client.close()
+
+    def __enter__(self) -> "Replicas":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -9,6 +9,8 @@ from typing import Any
 
 import grpc
 
+from tensord._routing import HEADER, Routing
+
 Pem = str | os.PathLike[str] | bytes
 Metadata = tuple[tuple[str, str], ...]
 Headers = Mapping[str, str] | Callable[[], Mapping[str, str]]
@@ -52,9 +54,13 @@ def _read_pem(source: Pem | None, field: str, label: str) -> bytes | None:
     return text
 
 
+def default_address(address: str | None) -> str:
+    return address or os.environ.get("TENSORD_ADDRESS") or "localhost:50051"
+
+
 def channel_opener(address: str | None, tls: bool | Tls) -> Callable[[Any], Any]:
     """Returns a function that takes the module `grpc` or `grpc.aio`, and gives a channel."""
-    address = address or os.environ.get("TENSORD_ADDRESS") or "localhost:50051"
+    address = default_address(address)
     if address.startswith(("http://", "https://", "grpc://", "grpcs://")):
         raise ValueError('an address is "host:port" or "unix:PATH", not a URL; for TLS pass tls=')
     if not isinstance(tls, bool | Tls):
@@ -91,19 +97,20 @@ def token_metadata(token: str) -> Metadata | None:
 
 
 def metadata_source(
-    token: Metadata | None, headers: Headers | None
-) -> Callable[[], Metadata | None]:
-    """Returns what gives each call its metadata."""
+    token: Metadata | None, headers: Headers | None, routing: Routing
+) -> Callable[[bool], Metadata | None]:
+    """Returns what gives each call its metadata, given whether the call needs the routing key."""
 
-    def add(more: Mapping[str, str]) -> Metadata:
+    def add(more: Mapping[str, str], needs_key: bool) -> Metadata | None:
         for name, value in more.items():
             if not re.fullmatch(r"(?!grpc-|.*-bin$)[0-9a-z_.-]+", name):
                 raise ValueError(f"metadata: {name!r} is not a lower-case name for a text header")
             if not re.fullmatch(r"[ -~]*", value):
                 raise ValueError(f"metadata: the value of {name!r} must be printable ASCII")
-        return (*(token or ()), *more.items())
+        if routing.key and (needs_key or not routing.spreads):
+            more = {HEADER: routing.key, **more}
+        return (*(token or ()), *more.items()) or None
 
     if callable(headers):
-        return lambda: add(headers())
-    fixed = add(headers) if headers else token
-    return lambda: fixed
+        return lambda needs_key: add(headers(), needs_key)
+    return {needs_key: add(headers or {}, needs_key) for needs_key in (False, True)}.__getitem__

@@ -1,5 +1,7 @@
 """One exception class for each gRPC status."""
 
+import re
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import grpc
@@ -123,6 +125,31 @@ class UnauthenticatedError(TensordError):
 
 _BY_NUMBER = {error.code.value[0]: error for error in TensordError.__subclasses__()}
 
+# A proxy that loses its replica within a call resets the stream, which gRPC reports in these ways.
+_OF_A_RESET = (grpc.StatusCode.CANCELLED, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)
+_RESET = re.compile("Received RST_STREAM|Data frame with END_STREAM flag received")
+
+
+class LostError(NotFoundError):
+    """What this client stored has gone with its server, or is on a replica that it cannot reach."""
+
+
+class ReplicasError(TensordError):
+    """A call to all replicas failed on some. It has the `errors` and the `results` by address."""
+
+    code = grpc.StatusCode.UNKNOWN
+
+    def __init__(self, results: Mapping[str, Any], errors: Mapping[str, TensordError]) -> None:
+        lines = [f"{len(errors)} of {len(errors) + len(results)} replicas failed"]
+        lines += [f"  {address}: {error}" for address, error in errors.items()]
+        lines += [f"  {address}: succeeded" for address in results]
+        super().__init__("\n".join(lines), "REPLICAS_FAILED")
+        self.results = dict(results)
+        self.errors = dict(errors)
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.results, self.errors)
+
 
 def from_message(error: pb.Error) -> TensordError:
     return _BY_NUMBER.get(error.code, UnknownError)(error.message, error.reason, error.subject)
@@ -139,4 +166,6 @@ def from_rpc_error(failure: grpc.RpcError) -> TensordError:
     except DecodeError:
         detail.Clear()  # The status still says what went wrong.
     detail.code, detail.message = call.code().value[0], call.details() or call.code().name
+    if not detail.reason and call.code() in _OF_A_RESET and _RESET.search(detail.message):
+        return UnavailableError(f"the connection was lost on the way: {detail.message}")
     return from_message(detail)

@@ -18,6 +18,7 @@ from tensord._lazy.link import Link
 from tensord._lazy.tracing import Tracer
 from tensord._progress import Progress
 from tensord._remote import RemoteArray
+from tensord._routing import Routing
 from tensord._transfer import Download, Upload
 from tensord.v1 import SERVICE
 from tensord.v1 import tensor_service_pb2 as pb
@@ -49,6 +50,10 @@ class Exchange:
     #: For the progress bar: the bytes to send, and what they are.
     size: int = 0
     label: str = ""
+    #: Whether it must reach the replica that has this client's tensors.
+    needs_key: bool = True
+    #: Whether the client asks for its own sake, and does without an answer rather than try again.
+    optional: bool = False
 
     @classmethod
     def uploading(cls, method: str, first: bytes, upload: Upload, **rest: Any) -> "Exchange":
@@ -140,12 +145,14 @@ class Caller(Tracer, abc.ABC):
         retries: int,
         progress: bool,
         metadata: Headers | None,
+        routing_key: str | None,
     ) -> None:
         if retries < 0:
             raise ValueError(f"retries is {retries}, but must be 0 or more")
         self._channel = channel
         self._default_timeout = timeout
-        self._metadata = metadata_source(token_metadata(token), metadata)
+        self._routing = Routing(routing_key)
+        self._metadata = metadata_source(token_metadata(token), metadata, self._routing)
         # Not a method, which would tie the client into a cycle with its link.
         self._error = functools.partial(_translate, token.strip())
         self._retries = retries
@@ -157,6 +164,7 @@ class Caller(Tracer, abc.ABC):
             blocking_channel,
             asynchronous=not isinstance(channel, grpc.Channel),
             metadata=self._metadata,
+            routing=self._routing,
             timeout=self._timeout(None),
             errors=self._error,
         )
@@ -200,7 +208,9 @@ class Caller(Tracer, abc.ABC):
         safe = isinstance(error, _errors.UnavailableError) and (
             error.reason or not exchange.changes
         )
-        if not safe or retried >= self._retries:
+        if isinstance(error, _errors.UnavailableError):
+            self._routing.reached("")
+        if not safe or exchange.optional or retried >= self._retries:
             return None
         pause = min(FIRST_BACKOFF * 2.0 ** min(retried, 16), LONGEST_BACKOFF)
         pause *= _jitter.uniform(0.5, 1.5)

@@ -8,18 +8,19 @@ import asyncio
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 import grpc
 import grpc.aio
 
-from tensord import _calls
+from tensord import _calls, _custody
 from tensord._connection import Headers, Tls, channel_opener, default_token
 from tensord._errors import CancelledError, TensordError
 from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
+from tensord._replicas import ReplicaSet, all_loaded, conclude
 
-__all__ = ["AsyncClient", "connect"]
+__all__ = ["AsyncClient", "AsyncReplicas", "connect", "connect_replicas"]
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -33,6 +34,7 @@ def connect(
     retries: int = 3,
     progress: bool = True,
     metadata: Headers | None = None,
+    routing_key: str | None = None,
 ) -> "AsyncClient":
     """As `tensord.connect`. The client belongs to the event loop that is running."""
     try:
@@ -40,8 +42,28 @@ def connect(
     except RuntimeError:
         raise RuntimeError("call tensord.aio.connect inside the loop that will use it") from None
     return AsyncClient(
-        channel_opener(address, tls), timeout, default_token(token), retries, progress, metadata
+        channel_opener(address, tls),
+        timeout,
+        default_token(token),
+        retries,
+        progress,
+        metadata,
+        routing_key,
     )
+
+
+def connect_replicas(
+    addresses: str | Sequence[str] | None = None,
+    *,
+    timeout: float | None = None,
+    token: str | None = None,
+    tls: bool | Tls = False,
+    retries: int = 3,
+    metadata: Headers | None = None,
+) -> "AsyncReplicas":
+    """As `tensord.connect_replicas`. It belongs to the event loop that first uses it."""
+    options = {"timeout": timeout, "token": token, "retries": retries, "metadata": metadata}
+    return AsyncReplicas(connect, addresses, tls, options)
 
 
 def _awaitable(
@@ -85,6 +107,7 @@ class AsyncClient(Caller):
     delete = _awaitable(_calls.delete)
     ops = _awaitable(_calls.ops)
     info = _awaitable(_calls.info)
+    _explain_missing = _awaitable(_custody.explain_missing)
 
     def __init__(
         self,
@@ -94,12 +117,14 @@ class AsyncClient(Caller):
         retries: int,
         progress: bool,
         metadata: Headers | None,
+        routing_key: str | None,
     ) -> None:
         """Use `connect`."""
         # The lazy arrays keep their temporaries through this one, which connects on first use.
         blocking = self._blocking_channel = open_channel(grpc)
+        channel = open_channel(grpc.aio)
         super().__init__(
-            open_channel(grpc.aio), lambda: blocking, timeout, token, retries, progress, metadata
+            channel, lambda: blocking, timeout, token, retries, progress, metadata, routing_key
         )
         self._timings: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
         self._calling: set[Any] = set()  # The tasks that are within a call.
@@ -141,7 +166,7 @@ class AsyncClient(Caller):
     async def _attempt(self, exchange: Exchange, timeout: float | None) -> Any:
         method, transfer = self._method(exchange), Transfer(exchange, self._progress)
         request = () if callable(exchange.request) else (exchange.request,)
-        call = method(*request, timeout=timeout, metadata=self._metadata())
+        call = method(*request, timeout=timeout, metadata=self._metadata(exchange.needs_key))
         task = asyncio.current_task()
         self._calling.add(task)
         try:
@@ -162,6 +187,36 @@ class AsyncClient(Caller):
             self._calling.discard(task)
             call.cancel()
             transfer.close()
+
+
+class AsyncReplicas(ReplicaSet[AsyncClient, Coroutine[Any, Any, dict[str, Any]]]):
+    """Calls every replica, from `connect_replicas`. Cancelling a task cancels all its calls."""
+
+    async def each(self, call: Callable[[AsyncClient], Awaitable[Result]]) -> dict[str, Result]:
+        async def ask(client: AsyncClient) -> Result:
+            return await call(client)
+
+        clients = self._meet(await asyncio.to_thread(self._find))
+        outcomes = await asyncio.gather(*map(ask, clients.values()), return_exceptions=True)
+        return conclude(dict(zip(clients, outcomes, strict=True)))
+
+    async def reload_models(
+        self, name: str = "", *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        async def reload(client: AsyncClient) -> Any:
+            return all_loaded(await client.reload_models(name, timeout=timeout))
+
+        return await self.each(reload)
+
+    async def close(self) -> None:
+        for client in self._leave():
+            await client.close()
+
+    async def __aenter__(self) -> "AsyncReplicas":
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
 
 
 async def _write(call: Any, messages: Iterator[bytes]) -> None:

@@ -43,6 +43,13 @@ struct ConnectOptions {
   // Sent as "authorization: Bearer". Without TLS, anyone on the way can read it.
   std::string token = {};
   std::optional<TlsOptions> tls = {};
+  // For a proxy, which sends all calls with one key to one replica. Unset: $TENSORD_ROUTING_KEY.
+  // With neither, the calls that need what was stored have the key "default", and the others
+  // spread. Empty: no call has one.
+  std::optional<std::string> routing_key = {};
+  // A file in which to note which server has each name that is stored, so that a later process
+  // too can tell one that is lost from one that never was. Empty: in memory only.
+  std::string notes_file = {};
 };
 
 struct Progress {
@@ -80,6 +87,10 @@ class TENSORD_EXPORT Client {
  public:
   // Checks the options. The first call opens the connection, and later ones reopen it as needed.
   static Result<Client> Connect(ConnectOptions options = {});
+  // A client for each address that the host has now, as for the replicas behind a headless
+  // Service. `address` may list several hosts between commas. A replica's certificate must hold
+  // its host's name. They send no routing key.
+  static Result<std::vector<Client>> ConnectReplicas(ConnectOptions options = {});
 
   const std::string& address() const;
 

@@ -1,6 +1,7 @@
 """Sends expressions to the server, for blocking and asyncio clients alike."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -151,6 +152,9 @@ def _keeping(
         try:
             with explaining_versions():
                 response, _ = yield lambda: client._link.keep(flat, kept, device, timeout)
+        except _errors.NotFoundError as error:
+            kept.clear()
+            raise (yield functools.partial(client._explain_missing, error)) from None
         except BaseException:
             kept.clear()  # The run may yet succeed, and a traceback would hold its results.
             raise

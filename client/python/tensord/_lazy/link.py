@@ -18,6 +18,7 @@ from tensord._lazy.evaluate import check_computable, explaining_versions
 from tensord._lazy.expr import Expr
 from tensord._lazy.flatten import Flat, flatten
 from tensord._lazy.stream import Reply, Stream, Temporary, Translate
+from tensord._routing import Routing, names_read
 from tensord._transfer import Upload
 from tensord.v1 import SERVICE
 from tensord.v1 import tensor_service_pb2 as pb
@@ -63,8 +64,9 @@ class Link:
         self,
         channel: Callable[[], grpc.Channel],
         *,
+        metadata: Callable[[bool], Sequence[tuple[str, str]] | None],
+        routing: Routing,
         asynchronous: bool = False,
-        metadata: Callable[[], Sequence[tuple[str, str]] | None] = lambda: None,
         timeout: float | None = None,
         errors: Translate = _errors.from_rpc_error,
     ) -> None:
@@ -74,6 +76,7 @@ class Link:
         self.learned: dict[Hashable, Any] = {}
         self._channel = channel
         self._metadata = metadata
+        self._routing = routing
         self._timeout = timeout
         self._translate = errors
         self._lock = threading.Lock()
@@ -99,7 +102,8 @@ class Link:
     def temporaries(self, count: int) -> list[Temporary]:
         with self._lock:
             if self._shared is None or self._shared.why_unusable():
-                self._shared = self._open()
+                # Its later runs may read anything.
+                self._shared = self._open(needs_key=True)
                 weakref.finalize(self, self._shared.finish)
             return [Temporary(self._shared) for _ in range(count)]
 
@@ -112,14 +116,14 @@ class Link:
         call: Any = self._channel().unary_unary(f"/{SERVICE}/ListOps")
         request = pb.ListOpsRequest(op=name).SerializeToString()
         try:
-            reply = call(request, timeout=self._timeout, metadata=self._metadata())
+            reply = call(request, timeout=self._timeout, metadata=self._metadata(False))
         except grpc.RpcError as failure:
             raise self._translate(failure) from None
         return pb.ListOpsResponse.FromString(reply).ops[0]
 
-    def _open(self) -> Stream:
+    def _open(self, *, needs_key: bool) -> Stream:
         call: Any = self._channel().stream_stream(f"/{SERVICE}/RunStream")
-        metadata = self._metadata()
+        metadata = self._metadata(needs_key)
         return Stream(lambda requests: call(requests, metadata=metadata), self._translate)
 
     def _start(
@@ -141,11 +145,12 @@ class Link:
             if isinstance(kept := array._expr.source, Temporary):
                 if why := kept.stream.why_unusable():
                     text = f"a kept array is gone, as {why}; compute it again"
-                    raise _errors.NotFoundError(text, "TENSOR_NOT_FOUND", kept.name)
+                    raise _errors.LostError(text, "TENSOR_LOST", kept.name)
                 tensor.ref, stream = kept.name, kept.stream
         pending = _Pending([])
         if stream is None:
-            stream = pending.own = self._open()
+            read = (names_read(first.runs[0]) for first, _ in runs)
+            stream = pending.own = self._open(needs_key=any(map(self._routing.needs_key, read)))
         # These are dropped on return, which queues their release behind the run that reads them.
         between = [Temporary(stream) for _ in lazy]
         for (_, tensor), temporary in zip(lazy, between, strict=True):

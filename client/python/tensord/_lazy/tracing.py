@@ -145,7 +145,7 @@ class TracedFunction:
             try:
                 return (yield lambda: call(trace.program, *values, **options))
             except _errors.NotFoundError as error:
-                if error.reason != "PROGRAM_NOT_FOUND":
+                if error.reason not in ("PROGRAM_NOT_FOUND", "PROGRAM_LOST"):
                     raise
         trace.program = yield lambda: self._client.load(trace.name, trace.graph, **self._options)
         return (yield lambda: call(trace.program, *values, **options))
