@@ -138,6 +138,7 @@ absl::Status ApplyRecord(std::string_view record, const std::string& path, size_
   const auto [outer, count, inner] = updates.shape;
   const size_t element = SizeOf(updates.dtype);
   const size_t span = CheckedByteSize(updates.dtype, {outer, size, inner}).value_or(SIZE_MAX);
+  const char* const index_bytes = indices.bytes.data();
   const bool wide = indices.dtype == DType::kInt64;
   if (!fields.ok() || !fields.empty() || combine >= kCombines.size() || offset % element != 0 ||
       SaturatingAdd(offset, span) > table_bytes || (!wide && indices.dtype != DType::kInt32) ||
@@ -153,8 +154,8 @@ absl::Status ApplyRecord(std::string_view record, const std::string& path, size_
   for (int64_t o = 0; o < outer; ++o) {
     const int64_t first = indices.shape[0] == 1 ? 0 : o * count * runs;
     for (int64_t k = 0; k < count * runs; ++k) {
-      const int64_t index = wide ? LoadAt<int64_t>(indices.bytes.data(), first + k)
-                                 : LoadAt<int32_t>(indices.bytes.data(), first + k);
+      const int64_t index =
+          wide ? LoadAt<int64_t>(index_bytes, first + k) : LoadAt<int32_t>(index_bytes, first + k);
       if (index < -size || index >= size) return senseless();
       const size_t at = (o * size + FromStart(index, size)) * inner + k % runs;
       for (size_t done = 0; done < run;) {

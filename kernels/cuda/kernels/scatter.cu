@@ -172,7 +172,7 @@ TENSORD_DEVICE void PlaceSorted(const PlaceParameters& p, int64_t thread) {
   T value = LoadReadOnly(updates + source * width);
   if (!sets) value = Updated(p.combine, Load(to), value);
   TENSORD_NO_UNROLL
-  while (!sets && ++i < count && At(sorted, first + i) == places[0]) {
+  for (++i; !sets && i < count && At(sorted, first + i) == places[0]; ++i) {
     value = Updated(p.combine, value,
                     LoadReadOnly(updates + LoadReadOnly(p.sources + first + i) * width));
   }
