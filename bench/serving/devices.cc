@@ -290,7 +290,7 @@ void MeasureGpuThroughput(const std::string& server, double seconds) {
     (void)std::fflush(stdout);
   };
   std::vector<uint32_t> words(size_t{16} << 20);
-  std::ranges::generate(words, std::minstd_rand(1));
+  std::ranges::generate(words, std::minstd_rand(1));  // NOLINT(bugprone-random-generator-seed)
   for (const int clients : {1, 4}) {
     const std::string of = absl::StrFormat("` of 64 MiB, %d at a time, GB/s", clients);
     row("`PutTensor" + of, 2, [&](const std::string& device) {

@@ -25,7 +25,9 @@ FairCount::Part FairCount::TryTake(uint64_t client, size_t amount) {
 void FairCount::Give::operator()(FairCount* count) const {
   if (listed) {
     const absl::MutexLock lock(count->mutex_);
-    if ((count->listed_[client] -= amount) == 0) count->listed_.erase(client);
+    auto& held = count->listed_[client];
+    held -= amount;
+    if (held == 0) count->listed_.erase(client);
   }
   count->total_.fetch_sub(amount, std::memory_order_relaxed);
 }

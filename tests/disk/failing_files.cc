@@ -53,7 +53,8 @@ class Disk {
     std::istringstream(fault_) >> match >> skip >> count >> number;
     const std::string line = absl::StrCat(action, ":", path);
     const bool counts = count != 0 && (match == "*" || line.find(match) != std::string::npos);
-    const bool fails = counts && ++seen_ > skip && seen_ <= skip + count;
+    if (counts) ++seen_;
+    const bool fails = counts && seen_ > skip && seen_ <= skip + count;
     std::ofstream(control_ / "trace", std::ios::app) << line << (fails ? " failed\n" : "\n");
     if (!fails) return absl::OkStatus();
     if (number == 0) (void)raise(SIGKILL);

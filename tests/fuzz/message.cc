@@ -180,12 +180,12 @@ class Mutator {
         siblings.insert(place + dice_.Below(2), std::move(added));
         break;
       }
-      case 3: site.field() = Field(Like(site.field())); break;
+      case 3: site.field() = Like(site.field()); break;
       case 4:
       case 5:
       case 6: Change(site.field(), site.op, 0); break;
       default: {
-        const Site& number = NumberOr(site);
+        const Site& number = *NumberOr(&site);
         Change(number.field(), number.op, 0);
       }
     }
@@ -193,7 +193,7 @@ class Mutator {
 
  private:
   // Another value of the same field, which may be one that holds this one.
-  const Field& Like(const Field& field) {
+  Field Like(const Field& field) {
     for (int tries = 0; tries < 50; ++tries) {
       const Field& other = dice_.Pick(sites_).field();
       if (other.about == field.about && &other != &field) return other;
@@ -201,10 +201,10 @@ class Mutator {
     return field;
   }
 
-  const Site& NumberOr(const Site& site) {
+  const Site* NumberOr(const Site* site) {
     for (int tries = 0; tries < 20; ++tries) {
       const Site& other = dice_.Pick(sites_);
-      if (WireTypeOf(*other.field().about) != kDelimited) return other;
+      if (WireTypeOf(*other.field().about) != kDelimited) return &other;
     }
     return site;
   }

@@ -46,7 +46,8 @@ absl::Status Check(std::string_view what, cublasStatus_t status) {
 // The library refuses a value whose size is not the attribute's.
 template <typename Setter, typename Object, typename Attribute, typename Value>
 absl::Status Set(Setter set, Object object, Attribute attribute, const Value& value) {
-  return Check("setting an attribute", set(object, attribute, &value, sizeof(value)));
+  return Check("setting an attribute",
+               set(object, attribute, static_cast<const void*>(&value), sizeof(value)));
 }
 
 cudaDataType_t TypeOf(DType dtype) {
