@@ -85,7 +85,6 @@ bool Routing::OnEveryReplica(const std::vector<Name>& names, AskFolder ask) {
   }
   const Result<std::vector<ModelStatus>> models = ask();
   const absl::MutexLock lock(mutex_);
-  if (models.status().reason == "NO_MODEL_FOLDER") folder_until_ = Clock::time_point::max();
   if (!models.ok()) return false;
   folder_.clear();
   for (const ModelStatus& model : *models) {

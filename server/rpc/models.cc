@@ -45,11 +45,12 @@ Task<absl::Status> HandleReloadModels(Service& service, Call& call) {
 Task<absl::Status> HandleListModels(Service& service, Call& call) {
   v1::ListModelsRequest request;
   TD_CO_RETURN_IF_ERROR((co_await ReceiveFirst(service, call, request)).status());
-  if (service.models == nullptr) co_return NoModelFolder();
-  co_await MoveTo(service.workers());
   v1::ListModelsResponse response;
-  for (const ModelStatus& model : service.models->List()) {
-    WriteStatus(model, *response.add_models());
+  if (service.models != nullptr) {
+    co_await MoveTo(service.workers());
+    for (const ModelStatus& model : service.models->List()) {
+      WriteStatus(model, *response.add_models());
+    }
   }
   call.WriteLast(Serialize(response));
   co_return absl::OkStatus();

@@ -76,9 +76,9 @@ def test_sighup_reloads_all_and_a_name_only_that_model(serve, tmp_path):
 
 
 def test_without_a_folder_there_is_nothing_to_reload(server):
-    for call in (server.client.reload_models, server.client.list_models):
-        with pytest.raises(tensord.FailedPreconditionError, match="without --model-dir"):
-            call()
+    assert server.client.list_models() == []
+    with pytest.raises(tensord.FailedPreconditionError, match="without --model-dir"):
+        server.client.reload_models()
     server.process.send_signal(signal.SIGHUP)
     wait_for_log(server, "there is no --model-dir to reload")
     assert server.health() == "SERVING"

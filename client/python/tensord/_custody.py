@@ -12,11 +12,9 @@ def ask_folder(caller: Caller) -> Steps[None]:
     """Learns which names are on every replica."""
     try:
         reply = yield Exchange("ListModels", b"", False, needs_key=False, optional=True)
-    except TensordError as error:
-        if error.reason == "NO_MODEL_FOLDER":
-            caller._routing.listed_folder(None)
-    else:
-        caller._routing.listed_folder(pb.ListModelsResponse.FromString(reply).models)
+    except TensordError:
+        return
+    caller._routing.listed_folder(pb.ListModelsResponse.FromString(reply).models)
 
 
 def _ask_instance(caller: Caller) -> Steps[str]:

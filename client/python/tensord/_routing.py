@@ -117,14 +117,13 @@ class Routing:
         self._folder_until = time.monotonic() + INSTANCE_SECONDS  # In case no answer comes.
         return True
 
-    def listed_folder(self, models: Iterable[pb.ModelStatus] | None) -> None:
-        """None stands for a server without a folder."""
+    def listed_folder(self, models: Iterable[pb.ModelStatus]) -> None:
         self._folder = frozenset(
             (PROGRAM if model.kind == "program" else TENSOR, model.name)
-            for model in models or ()
+            for model in models
             if model.state in ("ready", "loading")
         )
-        self._folder_until = math.inf if models is None else time.monotonic() + FOLDER_SECONDS
+        self._folder_until = time.monotonic() + FOLDER_SECONDS
 
     def should_ask_instance(self) -> bool:
         return bool(self.key) and time.monotonic() >= self._instance_until
