@@ -69,7 +69,7 @@ def test_the_autoscaler_alone_sets_the_replicas(values, kind):
 def test_the_proxy_looks_up_the_headless_service_and_has_room_for_all():
     objects = render({**FULL, "autoscaling": {"enabled": True, "maxReplicas": 100}})
     env = {each["name"]: each["value"] for each in container(objects, "tensord-proxy")["env"]}
-    assert env["PROXY_REPLICAS"] == "tensord-headless.ml.svc.cluster.local:50051"
+    assert env["PROXY_REPLICAS"] == "tensord-headless.ml.svc.cluster.local"
     assert int(env["PROXY_MAX_REPLICAS"]) > 100
     assert objects["Service/tensord-headless"]["spec"]["clusterIP"] == "None"
     config = objects["ConfigMap/tensord-proxy"]["data"]["haproxy.cfg"]

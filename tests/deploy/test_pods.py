@@ -202,8 +202,10 @@ def test_the_proxy_is_ready_while_a_replica_is(
     sources = {**secrets, "tensord-proxy": objects["ConfigMap/tensord-proxy"]["data"]}
     proxy = PodContainer(bin_dir, pod(objects, "tensord-proxy"), tmp_path / "proxy", sources, {})
     # An address stands in for the cluster's DNS, which is then never asked.
+    host, port = replica.address("grpc").rsplit(":", 1)
     found = {
-        "PROXY_REPLICAS": replica.address("grpc"),
+        "PROXY_REPLICAS": host,
+        "PROXY_REPLICA_PORT": port,
         "PROXY_MAX_REPLICAS": "1",
         "PROXY_DNS": f"127.0.0.1:{free_port()}",
     }

@@ -35,7 +35,7 @@ spec:
           command: [haproxy, -W, -db, -f, /etc/tensord/proxy/haproxy.cfg]
           env:
             - name: PROXY_REPLICAS
-              value: {{ include "tensord.name" . }}-headless.{{ .Release.Namespace }}.svc.{{ .Values.proxy.clusterDomain }}:50051
+              value: {{ include "tensord.name" . }}-headless.{{ .Release.Namespace }}.svc.{{ .Values.proxy.clusterDomain }}
             # During a rollout, old and new replicas each hold a place.
             - name: PROXY_MAX_REPLICAS
               {{- $most := ternary .Values.autoscaling.maxReplicas .Values.replicas .Values.autoscaling.enabled }}
