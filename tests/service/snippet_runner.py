@@ -201,6 +201,7 @@ class Reader:
                 ),
                 "TENSORD_ADDRESS": self.server.address,
                 "TMPDIR": str(self._scratch),
+                "XDG_STATE_HOME": str(self._scratch / "state"),
             }
             self._interpreters[command] = Interpreter(command, self.folder, environment(settings))
         return self._interpreters[command]
