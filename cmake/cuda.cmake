@@ -57,6 +57,8 @@ set(cuda_flags
 if(NOT TENSORD_CUDA_ARCHITECTURES STREQUAL "90")
   # The kernels are sized for sm_90's registers. Elsewhere a spill costs speed, not the build.
   list(FILTER cuda_flags EXCLUDE REGEX "warn-on-spills")
+  # Some also ask for more blocks at once than an sm_75 holds. ptxas drops that hint, and warns.
+  string(APPEND CMAKE_CUDA_FLAGS " -Xptxas=--disable-warnings")
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 set(TENSORD_HAVE_CUDA ON)

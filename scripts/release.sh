@@ -11,9 +11,8 @@ configure_release() {
     cuda | '') ;;
     *) die "the flavour is cpu or cuda, not '$wanted'" ;;
   esac
-  # Some kernels ask for more blocks at once than an sm_75 holds. ptxas drops that hint, and warns.
-  log=$(cmake -S "$root" --preset package -DTENSORD_CUDA=$cuda -DCMAKE_INSTALL_LIBDIR=lib \
-    -DCMAKE_CUDA_FLAGS=-Xptxas=--disable-warnings 2>&1) || die "$log"
+  log=$(cmake -S "$root" --preset package -DTENSORD_CUDA=$cuda -DCMAKE_INSTALL_LIBDIR=lib 2>&1) ||
+    die "$log"
   flavour=cuda
   if ! ninja -C "$built" -t query tensord_cuda_kernels &>/dev/null; then
     flavour=cpu
