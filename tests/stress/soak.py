@@ -104,6 +104,7 @@ def answers_are_right(tally, metrics):
         f"{len(tally.wrong)} wrong in {tally.calls:,} calls; {tally.count('cancel'):,} cancels, "
         f"{tally.count('deadline'):,} deadlines, {tally.count('reset'):,} resets, "
         f"{tally.count('overloaded'):,} refusals for overload, "
+        f"{tally.count('too slow'):,} ended as too slow, "
         f"{metrics('tensord_batched_runs_total'):,.0f} runs joined"
     )
     showed += f"; never right: {unseen}" if unseen else ""

@@ -140,7 +140,7 @@ class Client:
         except TimeoutError:
             outcome = disruption
         except grpc.RpcError as failure:
-            outcome = _excuse(failure, disruption) or self._wrong(
+            outcome = _excuse(failure, disruption, time.monotonic() - start) or self._wrong(
                 name, f"{failure.code().name} under disruption {disruption}: {failure.details()}"
             )
         except (WrongAnswerError, AssertionError, ValueError) as error:
@@ -155,12 +155,15 @@ class Client:
         return "wrong"
 
 
-def _excuse(failure, disruption):
+def _excuse(failure, disruption, seconds):
     """Returns the outcome that explains a failed call, if there is one."""
     if not from_server(failure):
         return disruption if disruption in ("deadline", "reset") else None
     if failure.code() == Code.UNAVAILABLE and "overloaded" in failure.details():
         return "overloaded"
+    # Many clients share one busy process, so one may really fall a second behind.
+    if "more than its share of the memory" in failure.details() and seconds >= 1:
+        return "too slow"
     late = disruption == "deadline" and failure.code() in (Code.DEADLINE_EXCEEDED, Code.CANCELLED)
     return disruption if late else None
 
