@@ -1,4 +1,4 @@
-// The process's allocator. Except under a sanitizer, `new` is mimalloc's.
+// The process's allocator. Except under a sanitizer, `new` is mimalloc's for most sizes.
 #ifndef TENSORD_SERVER_ALLOCATOR_H_
 #define TENSORD_SERVER_ALLOCATOR_H_
 
