@@ -305,7 +305,13 @@ async def swap_program(c):
         nodes = [Node("matmul", ["x", "w"], "y"), Node("identity", "factor", "k")]
         constants = {"w": constant(16, 16) * factor, "factor": np.array(factor)}
         graph = Graph({"x": Spec("float32", ("batch", 16))}, nodes, ["y", "k"], constants)
-        await load(c, name, graph, durable=durable(c))
+        lasting = durable(c)
+        try:
+            await load(c, name, graph, durable=lasting)
+        except grpc.RpcError as failure:
+            if lasting or "durable meanwhile" not in failure.details():
+                raise
+            await load(c, name, graph, durable=True)
     with refusal(Code.NOT_FOUND, needed=False):
         if choice > 0.9:
             await c.call("UnloadProgram", pb.UnloadProgramRequest(name=name))
