@@ -114,6 +114,21 @@ class Server:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
+    def await_computing(self):
+        """Returns once the pool is at work. A run that is only queued may be passed by others."""
+
+        def ticks():
+            total = 0
+            for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+                with contextlib.suppress(OSError):  # It has ended.
+                    name, _, rest = (thread / "stat").read_text().rpartition(")")
+                    if name.endswith("tensord-worker"):
+                        total += int(rest.split()[11])
+            return total
+
+        before = ticks()
+        wait_until(lambda: ticks() >= before + 2, "the pool computes")
+
     def health(self, service=""):
         """Returns "SERVING" or "NOT_SERVING"."""
         request = bytes([0x0A, len(service)]) + service.encode()

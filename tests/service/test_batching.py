@@ -74,6 +74,7 @@ class Bench:
         endless = self.endless()
         try:
             self.await_metric("queue_depth", 1)
+            self.server.await_computing()
             ahead = []
             if self.device != "cpu":
                 # Each takes a stream, and waits for the pool to stage its upload.
@@ -520,6 +521,8 @@ def test_a_storm_of_good_bad_and_cancelled_requests(start_server, device, pytest
     bench.load(max_batch=8)
     length = LENGTH if device == "cpu" else 6
     rounds = 6 if pytestconfig.getoption("--sanitized") else 12
+    # A run that could not end in time may be refused at once.
+    too_late = grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.UNAVAILABLE
 
     def client(seed):
         rng = np.random.default_rng(seed)
@@ -539,7 +542,7 @@ def test_a_storm_of_good_bad_and_cancelled_requests(start_server, device, pytest
                 words = f"ids[{len(ids) - 1},3] is {TABLE_ROWS + seed}"
                 with wire.refused("INVALID_ARGUMENT", words):
                     call.result()
-            elif fate == "late" and call.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            elif fate == "late" and call.code() in too_late:
                 continue
             elif is_lookup:
                 np.testing.assert_array_equal(wire.array(call.result().outputs[0]), bench.w[ids])

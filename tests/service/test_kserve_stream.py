@@ -136,6 +136,7 @@ def test_replies_that_wait_their_turn_keep_no_memory_from_earlier_requests(start
     hold, blocker = open_stream(server)
     hold(endless(kserve.ENDLESS_IDS[:1]))
     wait_until(lambda: server.metrics()("tensord_queue_depth", queue="cpu"), "the pool is busy")
+    server.await_computing()
     received = server.metrics()("tensord_received_bytes_total")
     # Only one reply of 3 MiB fits at a time, and only the first request is parsed in the pool.
     ids = {"raw_input_contents": [bytes(24)]}
