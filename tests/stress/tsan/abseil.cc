@@ -2,6 +2,7 @@
 // this program's calls: the locks within gRPC would order threads by chance, and hide races.
 #include <sanitizer/tsan_interface.h>
 
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "tests/stress/tsan/edges.h"
@@ -107,6 +108,12 @@ bool Notification::WaitForNotificationWithTimeout(Duration timeout) const {
   TENSORD_ORIGINAL(bool(const Notification*, Duration), "_ZNK",
                    "12Notification30WaitForNotificationWithTimeoutENS0_8DurationE");
   return kOriginal(this, timeout) && HasBeenNotified();
+}
+
+// A status is shared between threads by a count, whose last holder frees it.
+void status_internal::StatusRep::Unref() const {
+  const int32_t holders = ref_.fetch_sub(1, std::memory_order_acq_rel);
+  if (holders == 1) delete this;
 }
 
 ABSL_NAMESPACE_END

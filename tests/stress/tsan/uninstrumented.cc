@@ -43,6 +43,7 @@ extern "C" const char* __tsan_default_suppressions() {
          "called_from_lib:libabsl_raw_hash_set.so\n"
          "called_from_lib:libabsl_status.so\n"
          "called_from_lib:libabsl_strings.so\n"
+         "called_from_lib:libcares.so\n"
          "called_from_lib:libcrypto.so\n"
          "called_from_lib:libopentelemetry_exporter_otlp_grpc.so\n"
          "called_from_lib:libopentelemetry_otlp_recordable.so\n"
