@@ -1,6 +1,7 @@
 """Three real servers behind each real proxy, as it is shipped. With -s it prints the counts."""
 
 import contextlib
+import os
 import queue
 import re
 import signal
@@ -256,6 +257,7 @@ def test_an_update_that_a_replica_may_have_seen_is_not_sent_to_another(cluster):
     with cluster.connect(routing_key="mine", retries=3) as c, ThreadPoolExecutor() as pool:
         c.put("n", [0])
         victim.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, victim.process.pid, os.WSTOPPED)  # Until then it may still answer.
         update = pool.submit(c.run, "identity", np.ones(1000), store_as="n")
         try:
             wait_until(has_come, "the call has come")
