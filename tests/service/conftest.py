@@ -1,6 +1,7 @@
 """Fixtures for tests that go through a real server. See harness.Server for what one offers."""
 
 import contextlib
+import functools
 import shutil
 import zlib
 from pathlib import Path
@@ -12,6 +13,9 @@ from command_line import Ctl
 from data_folder import DurableServers
 from harness import ROOT, Server, wait_until, with_free_ports
 from tensor_files import Files
+
+# Tests import it before they name it as a plugin.
+pytest.register_assert_rewrite("batching_bench")
 
 
 def pytest_addoption(parser):
@@ -136,6 +140,14 @@ def server(start_module_server, _shared_servers):
 @pytest.fixture
 def client(server):
     return server.client
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
+def run(request, start_module_server):
+    """`client.run`, for a test that is run once on the CPU and once on an emulated GPU."""
+    program = "tensord" if request.param == "cpu" else "tensord-emulated"
+    server = start_module_server("--threads", 2, program=program)
+    return functools.partial(server.client.run, device=request.param)
 
 
 @pytest.fixture

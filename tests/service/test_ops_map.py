@@ -1,6 +1,5 @@
 """Element-wise operators, activations and quantisation, beside NumPy and ONNX's reference."""
 
-import functools
 import math
 
 import ml_dtypes
@@ -16,13 +15,6 @@ from tensord import DTYPES, Node
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 2.5, 1e-40, -1e-40, np.inf, -np.inf, np.nan, 3e38, -3e38]
-
-
-@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
-def run(request, start_module_server):
-    program = "tensord" if request.param == "cpu" else "tensord-emulated"
-    server = start_module_server("--threads", 2, program=program)
-    return functools.partial(server.client.run, device=request.param)
 
 
 def onnx_reference(op, *inputs, **attrs):

@@ -1,7 +1,5 @@
 """Reductions, scans, normalisations, sorts and losses, on the CPU and the emulated GPU."""
 
-import functools
-
 import numpy as np
 import pytest
 
@@ -15,13 +13,6 @@ NUMBERS = [dtype for dtype in ALL if dtype != "bool"]
 TOLERANCE = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 #: Longer than any line that one thread takes whole.
 LONG = 2**18 + 3
-
-
-@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
-def run(request, start_module_server):
-    program = "tensord" if request.param == "cpu" else "tensord-emulated"
-    server = start_module_server("--threads", 2, program=program)
-    return functools.partial(server.client.run, device=request.param)
 
 
 def exact(x):

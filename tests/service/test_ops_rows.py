@@ -1,6 +1,5 @@
 """The ragged and embedding operators, beside plain NumPy, on the CPU and on an emulated GPU."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -13,13 +12,6 @@ from tensord import DTYPES, Node
 LOD = np.array([0, 0, 3, 4, 4, 9, 9])
 HUGE = 2**60
 SOME_DTYPES = ["float32", "float16", "float64", "int8", "int32", "uint64", "bool"]
-
-
-@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
-def run(request, start_module_server):
-    program = "tensord" if request.param == "cpu" else "tensord-emulated"
-    client = start_module_server("--threads", 2, program=program).client
-    return functools.partial(client.run, device=request.param)
 
 
 def numbers(rng, shape, dtype):
