@@ -2,7 +2,7 @@
 # `./dev stress [TRIAL...] [FLAGS]`: builds what the trials need, runs them and prints one table.
 
 use_python
-export PYTHONPATH="${root:?}/tests/service:$root/client/python"
+export PYTHONPATH="${root:?}/tests/service:$root/client/python:$root/bench/access"
 stress=("${deps:?}/python/bin/python" "$root/tests/stress/stress.py" "$@")
 
 [[ " $* " == *" --help "* || " $* " == *" -h "* ]] && exec "${stress[@]}"

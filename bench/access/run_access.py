@@ -9,10 +9,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
+from trace_sink import trace_sink
 
 from tensord.v1 import tensor_service_pb2 as pb
 
@@ -36,30 +36,6 @@ def served(program: str, flags: list[str], ca: bytes | None) -> Iterator[Callabl
                 yield lambda message: run(message, 60, headers)
         finally:
             process.kill()
-
-
-@contextlib.contextmanager
-def collector() -> Iterator[str]:
-    """Yields an OTLP endpoint that drops its spans, and fails if it got none."""
-    sizes: list[int] = []
-
-    def export(request: bytes, _: grpc.ServicerContext) -> bytes:
-        sizes.append(len(request))
-        return b""
-
-    handler = grpc.method_handlers_generic_handler(
-        "opentelemetry.proto.collector.trace.v1.TraceService",
-        {"Export": grpc.unary_unary_rpc_method_handler(export)},
-    )
-    server = grpc.server(ThreadPoolExecutor(1), [handler])
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    try:
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.stop(None).wait()
-    if not sizes:
-        sys.exit("the traced server sent no span")
 
 
 def median_seconds(
@@ -87,6 +63,7 @@ def main(program: str, seconds: str = "10") -> None:
             [*command.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
         )
         token = ["--token", TOKEN]
+        sink = stack.enter_context(trace_sink())
         servers = {
             "open": ([], None),
             "token": (token, None),
@@ -95,11 +72,13 @@ def main(program: str, seconds: str = "10") -> None:
                 [*token, "--tls-cert", cert, "--tls-key", key],
                 Path(cert).read_bytes(),
             ),
-            "open and traced": (["--otlp-endpoint", stack.enter_context(collector())], None),
+            "open and traced": (["--otlp-endpoint", sink.endpoint], None),
         }
         runs = [stack.enter_context(served(program, *each)) for each in servers.values()]
         latencies = median_seconds(runs, tiny.SerializeToString(), 50, float(seconds))
         uploads = median_seconds(runs, large.SerializeToString(), 2, float(seconds))
+    if not sink.exports:
+        sys.exit("the traced server sent no span")
     print("| server | tiny `Run`, µs | `Run` with 16 MiB, ms |\n|---|---|---|")
     for name, latency, upload in zip(servers, latencies, uploads, strict=True):
         print(f"| {name} | {latency * 1e6:.0f} | {upload * 1e3:.1f} |")

@@ -4,32 +4,15 @@ import contextlib
 import secrets
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import grpc
+from trace_sink import trace_sink
 
 from front import certify
 from harness import ROOT
 from soak_actions import TENANTS
 from soak_client import Target
 from trial import cores
-
-
-@contextlib.contextmanager
-def trace_sink():
-    """Yields the address of a collector that drops what it gets."""
-    export = {"Export": grpc.unary_unary_rpc_method_handler(lambda request, context: b"")}
-    service = "opentelemetry.proto.collector.trace.v1.TraceService"
-    sink = grpc.server(
-        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler(service, export)]
-    )
-    port = sink.add_insecure_port("127.0.0.1:0")
-    sink.start()
-    try:
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        sink.stop(None).wait()
 
 
 def guard(folder):
@@ -51,10 +34,10 @@ def soak_server(settings, clients, emulated=False, env=None):
 
     Calls take another path when there are no tokens, so the emulated server has none, nor TLS.
     """
-    with tempfile.TemporaryDirectory(prefix="tensord-soak-") as folder, trace_sink() as collector:
+    with tempfile.TemporaryDirectory(prefix="tensord-soak-") as folder, trace_sink() as sink:
         flags, fields = ([], {}) if emulated else guard(Path(folder))
         flags += ["--max-memory", f"{256 + clients}MiB", "--threads", max(cores(), 3)]
-        flags += ["--data-dir", Path(folder, "data"), "--otlp-endpoint", collector]
+        flags += ["--data-dir", Path(folder, "data"), "--otlp-endpoint", sink.endpoint]
         devices = ("", "cpu", "cuda:0", "cuda:1") if emulated else ("", "cpu")
         env = {"EMULATED_GPU_SEED": str(settings.seed), **(env or {})}
 
