@@ -27,6 +27,8 @@ parameter in brackets may be left out. The dtypes are those of the first tensor 
 and are the same on the CPU and on GPUs. `ListOps` gives all of this, and an example of each
 operator. [arithmetic.md](arithmetic.md) has the rules that hold for all of them.
 """
+# Descriptions that add nothing to the signature.
+OBVIOUS = {"The tensor."}
 FLOATS = ["float32", "float64", "float16", "bfloat16"]
 SIGNED = [f"int{bits}" for bits in (8, 16, 32, 64)]
 UNSIGNED = [f"u{name}" for name in SIGNED]
@@ -83,7 +85,8 @@ def section(op: OpInfo) -> str:
     signature = f"`{op.name}({', '.join(map(show_parameter, op.parameters))})`"
     if list(op.outputs) != ["y"]:
         signature += f" gives {', '.join(f'`{name}`' for name in op.outputs)}"
-    items = [wrap(f"- `{parameter.name}`: {parameter.doc}", "  ") for parameter in op.parameters]
+    described = [each for each in op.parameters if each.doc not in OBVIOUS]
+    items = [wrap(f"- `{each.name}`: {each.doc}", "  ") for each in described]
     about = wrap(f"{op.doc} Dtypes: {show_dtypes(op)}.")
     return "\n\n".join([f"## {op.name}", wrap(signature), about, "\n".join(items)]).rstrip()
 

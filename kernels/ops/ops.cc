@@ -26,6 +26,7 @@ Registry AllOps() {
   AddResamplingOps(ops);
   AddShapeOps(ops);
   AddSignalOps(ops);
+  AddSimilarityOps(ops);
   AddSortingOps(ops);
   return ops;
 }

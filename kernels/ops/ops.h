@@ -30,6 +30,7 @@ void AddReductionOps(Registry& ops);
 void AddResamplingOps(Registry& ops);
 void AddShapeOps(Registry& ops);
 void AddSignalOps(Registry& ops);
+void AddSimilarityOps(Registry& ops);
 void AddSortingOps(Registry& ops);
 
 }  // namespace tensord

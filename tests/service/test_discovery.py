@@ -34,12 +34,18 @@ def test_every_operator_is_documented_and_its_example_runs(server):
     ops = server.client.ops()
     assert {op.name for op in ops} >= OPERATORS
     for op in ops:
-        assert op.doc
-        assert op.outputs
-        assert all(parameter.name and parameter.doc for parameter in op.parameters)
+        assert op.doc, f"{op.name} has no description"
+        assert op.outputs, op.name
+        assert all(each.name and each.doc for each in op.parameters), f"describe all of {op.name}'s"
         assert {kernel.device for kernel in op.kernels} <= {"cpu", "cuda"}
-        assert op.name in (op.example.op, *(node.op for node in op.example.nodes))
-        assert server.stub.Run(op.example, PATIENCE).outputs
+        shown = (op.example.op, *(node.op for node in op.example.nodes))
+        assert op.name in shown, f"{op.name} needs an Example"
+        assert server.stub.Run(op.example, PATIENCE).outputs, op.name
+
+
+def test_no_operator_hides_another(client):
+    for op in client.ops():
+        assert client.ops(op.name) == [op], f"two operators answer to {op.name}"
 
 
 def test_parameters_say_what_is_required_and_their_defaults(client):
