@@ -16,7 +16,7 @@ from command_line import Ctl
 from harness import wait_until
 from tensord import DTYPES, Graph, Node, Ref, Spec
 from tensord.v1 import tensor_service_pb2 as pb
-from token_holders import connect_as, token_file, token_of  # noqa: F401
+from token_holders import bearer, connect_as, token_file, token_of  # noqa: F401
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 W = Ref("w")
@@ -363,3 +363,19 @@ def test_layout_1_opens(durable):
     assert_array_equal(client.run(client.program("graph"), table[1]), table[1] + table)
     assert_array_equal(client.run(client.program("onnx"), X), X * 3)
     assert not data_folder.strays(durable.folder)
+
+
+def test_layout_1_opens_with_namespaces_and_options(durable, tmp_path, connect_as):  # noqa: F811
+    """This folder too was written by the first release, and must never be written anew."""
+    shutil.copytree(Path(__file__).with_name("layout_1_tokens"), durable.folder, dirs_exist_ok=True)
+    (tmp_path / "tokens").write_text(token_file({"ann": "", "bob": ""}))
+    server = durable.start("--token-file", tmp_path / "tokens")
+    ann, bob = (connect_as(server, token_of(name)) for name in ("ann", "bob"))
+    assert_same(ann.get("x"), X)
+    assert_same(bob.get("x"), -X)
+    page = server.stub.ListTensors(pb.ListTensorsRequest(), metadata=bearer(token_of("ann")))
+    assert [(info.name, info.idle_seconds) for info in page.tensors] == [("x", 3600)]
+    (program,) = ann.programs()
+    assert (program.device, program.max_batch, program.precision) == ("cpu", 8, "bfloat16")
+    assert_same(program(np.array([1, 0])), X[::-1].copy())
+    assert not bob.programs()
