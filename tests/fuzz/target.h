@@ -1,4 +1,4 @@
-// What libFuzzer and the replay both drive. docs/fuzzing.md describes the method.
+// What libFuzzer and the replay both drive. docs/reliability.md describes the method.
 #ifndef TENSORD_TESTS_FUZZ_TARGET_H_
 #define TENSORD_TESTS_FUZZ_TARGET_H_
 
