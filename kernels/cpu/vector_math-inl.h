@@ -132,10 +132,16 @@ HWY_INLINE V NormalLog(D d, V x, VI shift) {
 
 }  // namespace internal
 
+// With kNear, the caller knows that every lane's magnitude is below the function's limit. The bits
+// are the same, and without a branch the work on several vectors can be interleaved.
+inline constexpr float kExpNear = 87;  // Sigmoid's too.
+inline constexpr float kGeluNear = 13;
+inline constexpr float kGeluTanhNear = 9.9F;
+
 // Within 2 ULP.
-template <class D, class V>
+template <bool kNear = false, class D, class V>
 HWY_INLINE V Exp(D d, V x) {
-  if (HWY_LIKELY(hn::AllTrue(d, hn::Lt(hn::Abs(x), hn::Set(d, 87.0F))))) {
+  if (kNear || HWY_LIKELY(hn::AllTrue(d, hn::Lt(hn::Abs(x), hn::Set(d, kExpNear))))) {
     const auto [biased, rest] = internal::Reduce(d, x);
     return hn::Mul(internal::SmallExp(d, rest), internal::PowerOfTwo(d, biased));
   }
@@ -194,10 +200,10 @@ HWY_INLINE V Tanh(D d, V x) {
   return hn::CopySignToAbs(hn::Div(hn::MulAdd(t, above, below), hn::MulAdd(t, below, above)), x);
 }
 
-template <class D, class V>
+template <bool kNear = false, class D, class V>
 HWY_INLINE V Sigmoid(D d, V x) {
   const V one = hn::Set(d, 1.0F);
-  const V small = vmath::Exp(d, hn::Or(x, hn::SignBit(d)));
+  const V small = vmath::Exp<kNear>(d, hn::Or(x, hn::SignBit(d)));
   return hn::Div(hn::IfNegativeThenElse(x, small, one), hn::Add(small, one));
 }
 
@@ -223,9 +229,9 @@ HWY_INLINE V Erf(D d, V x) {
 // x P(X < x) for a standard normal X, within 8 ULP. With a = |x| that is relu(x) - a P(X > a), and
 // the tail is e^(-a^2 / 2) times a rational function. Minus infinity gives NaN, as the formula
 // does.
-template <class D, class V>
+template <bool kNear = false, class D, class V>
 HWY_INLINE V Gelu(D d, V x) {
-  const V a = AtMost(hn::Set(d, 14.5F), hn::Abs(x));
+  const V a = kNear ? hn::Abs(x) : AtMost(hn::Set(d, 14.5F), hn::Abs(x));
   const V minus_half = hn::Set(d, -0.5F);
   // The exponent is large, so it needs twice the precision.
   V head = a;
@@ -244,7 +250,7 @@ HWY_INLINE V Gelu(D d, V x) {
                                 0.01024099F));
   const V tail = hn::Mul(hn::Mul(a, ratio), internal::SmallExp(d, rest));
   const V relu = AtLeast(hn::SignBit(d), x);
-  if (HWY_LIKELY(hn::AllTrue(d, hn::Lt(a, hn::Set(d, 13.0F))))) {
+  if (kNear || HWY_LIKELY(hn::AllTrue(d, hn::Lt(a, hn::Set(d, kGeluNear))))) {
     return hn::Sub(relu, hn::Mul(tail, internal::PowerOfTwo(d, biased)));
   }
   return hn::IfThenElse(hn::Eq(x, hn::Neg(hn::Inf(d))), hn::NaN(d),
@@ -252,11 +258,11 @@ HWY_INLINE V Gelu(D d, V x) {
 }
 
 // GELU's tanh approximation, as x sigmoid(u). Far below zero the rounding of u limits it.
-template <class D, class V>
+template <bool kNear = false, class D, class V>
 HWY_INLINE V GeluTanh(D d, V x) {
   const V factor = hn::Add(hn::Set(d, 1.5957691216057307118F),
                            hn::Mul(hn::Set(d, 0.071354816272600248776F), hn::Mul(x, x)));
-  return hn::Mul(x, vmath::Sigmoid(d, hn::Mul(x, factor)));
+  return hn::Mul(x, vmath::Sigmoid<kNear>(d, hn::Mul(x, factor)));
 }
 
 }  // namespace tensord::cpu::HWY_NAMESPACE::vmath

@@ -240,6 +240,37 @@ void Chain(CaseBuilder& b, const Shape& shape, const Shape& strides) {
   f.Run(b, shape);
 }
 
+// The CPU joins two such operations in one loop, unless the first has another reader.
+void Pairs(CaseBuilder& b, MapOp first) {
+  const Shape shape = {3, 45};
+  const Views inputs = {Strided(b, kFloat32, shape, {45, 1}), Strided(b, kFloat32, shape, {1, 0}),
+                        Strided(b, kFloat32, shape, {0, 1})};
+  for (const MapOp second : {kAdd, kSub, kMul, kAbs, kRelu}) {
+    for (int form = 0; form < (Arity(second) == 2 ? 4 : 1); ++form) {
+      Formula f(inputs);
+      const int inner = f(first, 0, 1);
+      const int other = Arity(second) == 1 ? 0 : (form == 2 ? inner : 2);
+      const int outer = form == 1 ? f(second, other, inner) : f(second, inner, other);
+      if (form == 3) f(kSub, outer, inner);
+      f.Run(b, shape);
+    }
+  }
+}
+
+// Blocks that lie on either side of where the CPU's loops leave their short way.
+void Ramp(CaseBuilder& b) {
+  constexpr int64_t kCount = 3520;
+  const View x = b.Input(kFloat32, {kCount});
+  for (int64_t i = 0; i < kCount; ++i) {
+    StoreReal(kFloat32, static_cast<double>(i) / 16 - 110, b.data(x) + i * sizeof(float));
+  }
+  for (const MapOp op : {kExp, kSigmoid, kGelu, kGeluTanh}) {
+    Formula f({x});
+    f(op, 0);
+    f.Run(b, x.shape);
+  }
+}
+
 void InPlace(CaseBuilder& b, DType dtype) {
   const Shape shape = {30, 45};
   const View row = Strided(b, dtype, shape, {0, 1});
@@ -289,6 +320,11 @@ void AddMapCases(CaseTable& table) {
     table.Add(absl::StrCat("map/", dtype, "/in_place"),
               [dtype](CaseBuilder& b) { InPlace(b, dtype); });
   }
+  for (const MapOp op : {kAdd, kSub, kMul}) {
+    table.Add(absl::StrCat("map/float32/pairs,", MapOpName(op)),
+              [op](CaseBuilder& b) { Pairs(b, op); });
+  }
+  table.Add("map/float32/ramp", Ramp);
   table.Add("map/mixed_dtypes", MixedDTypes);
   table.Add("map/without_ops", WithoutOps);
   table.Add("map/float32/chain", [](CaseBuilder& b) { Chain(b, {25, 64}, {64, 1}); });

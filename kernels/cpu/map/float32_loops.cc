@@ -88,7 +88,14 @@ HWY_INLINE V Sign(V x) {
   return hn::IfThenElse(hn::IsNaN(x), x, sign);
 }
 
-template <MapOp kOp>
+// The limit below which a function needs no branch; 0 for one that has no such limit.
+constexpr float NearLimit(MapOp op) {
+  if (op == MapOp::kExp || op == MapOp::kSigmoid) return vmath::kExpNear;
+  if (op == MapOp::kGelu) return vmath::kGeluNear;
+  return op == MapOp::kGeluTanh ? vmath::kGeluTanhNear : 0;
+}
+
+template <MapOp kOp, bool kNear = false>
 HWY_INLINE V Compute(V x, [[maybe_unused]] V y) {
   using enum MapOp;
   [[maybe_unused]] const Floats d;
@@ -102,17 +109,17 @@ HWY_INLINE V Compute(V x, [[maybe_unused]] V y) {
   if constexpr (kOp == kRound) return hn::CopySign(hn::Round(x), x);
   if constexpr (kOp == kSqrt) return hn::Sqrt(x);
   if constexpr (kOp == kReciprocal) return hn::Div(hn::Set(d, 1.0F), x);
-  if constexpr (kOp == kExp) return vmath::Exp(d, x);
+  if constexpr (kOp == kExp) return vmath::Exp<kNear>(d, x);
   if constexpr (kOp == kExpm1) return vmath::Expm1(d, x);
   if constexpr (kOp == kLog) return vmath::Log(d, x);
   if constexpr (kOp == kLog1p) return vmath::Log1p(d, x);
   if constexpr ((kOp >= kSin && kOp <= kAtan) || kOp == kAtanh) return Limited<kOp>(x);
   if constexpr (kOp == kTanh) return vmath::Tanh(d, x);
   if constexpr (kOp == kErf) return vmath::Erf(d, x);
-  if constexpr (kOp == kSigmoid) return vmath::Sigmoid(d, x);
+  if constexpr (kOp == kSigmoid) return vmath::Sigmoid<kNear>(d, x);
   if constexpr (kOp == kSoftplus) return vmath::Softplus(d, x);
-  if constexpr (kOp == kGelu) return vmath::Gelu(d, x);
-  if constexpr (kOp == kGeluTanh) return vmath::GeluTanh(d, x);
+  if constexpr (kOp == kGelu) return vmath::Gelu<kNear>(d, x);
+  if constexpr (kOp == kGeluTanh) return vmath::GeluTanh<kNear>(d, x);
   if constexpr (kOp == kAdd) return hn::Add(x, y);
   if constexpr (kOp == kSub) return hn::Sub(x, y);
   if constexpr (kOp == kMul) return hn::Mul(x, y);
@@ -122,24 +129,51 @@ HWY_INLINE V Compute(V x, [[maybe_unused]] V y) {
   if constexpr (kOp == kMin) return hn::IfThenElse(hn::IsNaN(x), x, vmath::AtMost(x, y));
 }
 
+using Block = std::array<V, kBlock / kLanes>;
+
+template <class Function>
+HWY_INLINE Block MakeBlock(const Function& vector_at) {
+  Block block;
+  HWY_UNROLL(8)
+  for (int64_t i = 0; i < kBlock; i += kLanes) block[i / kLanes] = vector_at(i);
+  return block;
+}
+
+HWY_INLINE void PutBlock(const Block& block, std::byte* to, bool stream) {
+  HWY_UNROLL(8)
+  for (int64_t i = 0; i < kBlock; i += kLanes) Put(block[i / kLanes], to, i, stream);
+}
+
 // For an instruction or two, where the loop itself would cost as much unless unrolled.
 template <MapOp kOp>
 void Light(std::byte* to, const Operand* operands, int64_t blocks, bool stream) {
   Operand x = operands[0];
   Operand y = operands[Arity(kOp) - 1];
   for (; blocks > 0; --blocks, to += kBlock * 4, x.data += x.step, y.data += y.step) {
-    std::array<V, kBlock / kLanes> results;
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < kBlock; i += kLanes) {
-      results[i / kLanes] = Compute<kOp>(Get(x, i), Get(y, i));
-    }
-    HWY_UNROLL(4)
-    for (int64_t i = 0; i < kBlock; i += kLanes) Put(results[i / kLanes], to, i, stream);
+    PutBlock(MakeBlock([&](int64_t i) HWY_ATTR { return Compute<kOp>(Get(x, i), Get(y, i)); }), to,
+             stream);
+  }
+}
+
+template <MapOp kFirst, MapOp kSecond, bool kOnRight>
+void Paired(std::byte* to, const Operand* operands, int64_t blocks, bool stream) {
+  Operand x = operands[0];
+  Operand y = operands[1];
+  Operand z = operands[Arity(kSecond)];
+  for (; blocks > 0; --blocks, to += kBlock * 4) {
+    const auto both = [&](int64_t i) HWY_ATTR {
+      const V first = Compute<kFirst>(Get(x, i), Get(y, i));
+      return kOnRight ? Compute<kSecond>(Get(z, i), first) : Compute<kSecond>(first, Get(z, i));
+    };
+    PutBlock(MakeBlock(both), to, stream);
+    x.data += x.step;
+    y.data += y.step;
+    z.data += z.step;
   }
 }
 
 template <MapOp kOp>
-void Heavy(std::byte* to, const Operand* operands, int64_t blocks, bool stream) {
+HWY_NOINLINE void Heavy(std::byte* to, const Operand* operands, int64_t blocks, bool stream) {
   Operand x = operands[0];
   Operand y = operands[Arity(kOp) - 1];
   for (; blocks > 0; --blocks, to += kBlock * 4, x.data += x.step, y.data += y.step) {
@@ -148,6 +182,37 @@ void Heavy(std::byte* to, const Operand* operands, int64_t blocks, bool stream) 
     for (int64_t i = 0; i < kBlock; i += kLanes) {
       Put(Compute<kOp>(Get(x, i), Get(y, i)), to, i, stream);
     }
+  }
+}
+
+// One vector's long chain of dependent instructions leaves most of the processor idle, so a block's
+// vectors go through the function side by side. GCC interleaves them only if asked to.
+template <MapOp kOp>
+#if HWY_COMPILER_GCC_ACTUAL
+[[gnu::optimize("schedule-insns", "sched-pressure", "fp-contract=off")]]
+#endif
+void Interleaved(std::byte* to, const Operand* operands, int64_t blocks, bool stream) {
+  const Floats d;
+  Operand x = operands[0];
+  for (; blocks > 0; --blocks, to += kBlock * 4, x.data += x.step) {
+    if (stream) FetchAhead(x);
+    if constexpr (NearLimit(kOp) != 0) {
+      // As integers, NaNs are the largest magnitudes.
+      const hn::RebindToSigned<Floats> words;
+      auto largest = hn::Zero(words);
+      HWY_UNROLL(8)
+      for (int64_t i = 0; i < kBlock; i += kLanes) {
+        largest = hn::Max(largest, hn::BitCast(words, hn::Abs(Get(x, i))));
+      }
+      if (HWY_UNLIKELY(
+              !hn::AllTrue(d, hn::Lt(hn::BitCast(d, largest), hn::Set(d, NearLimit(kOp)))))) {
+        const Operand far = x;
+        Heavy<kOp>(to, &far, 1, stream);
+        continue;
+      }
+    }
+    const auto near = [&](int64_t i) HWY_ATTR { return Compute<kOp, true>(Get(x, i), Get(x, i)); };
+    PutBlock(MakeBlock(near), to, stream);
   }
 }
 
@@ -209,6 +274,11 @@ constexpr void AddHeavy(map::LoopTable& table) {
 }
 
 template <MapOp... kOps>
+constexpr void AddInterleaved(map::LoopTable& table) {
+  ((table[static_cast<size_t>(kOps)] = {.run = Interleaved<kOps>, .streams = true}), ...);
+}
+
+template <MapOp... kOps>
 constexpr void AddTests(map::LoopTable& table) {
   ((table[static_cast<size_t>(kOps)] = {.run = Compare<kOps>}), ...);
 }
@@ -216,10 +286,10 @@ constexpr void AddTests(map::LoopTable& table) {
 constexpr map::LoopTable MakeTable() {
   using enum MapOp;
   map::LoopTable table;
-  AddLight<kNeg, kAbs, kRelu, kAdd, kSub, kMul, kMax, kMin>(table);
-  AddHeavy<kSign, kFloor, kCeil, kRound, kSqrt, kReciprocal, kDiv, kPow, kExp, kExpm1, kLog, kLog1p,
-           kSin, kCos, kAsin, kAcos, kAtan, kAtanh, kTanh, kErf, kSigmoid, kSoftplus, kGelu,
-           kGeluTanh>(table);
+  AddLight<kNeg, kAbs, kRelu, kSqrt, kAdd, kSub, kMul, kDiv, kMax, kMin>(table);
+  AddHeavy<kSign, kFloor, kCeil, kRound, kReciprocal, kPow, kExpm1, kLog, kLog1p, kSin, kCos, kAsin,
+           kAcos, kAtan, kAtanh, kSoftplus>(table);
+  AddInterleaved<kExp, kTanh, kErf, kSigmoid, kGelu, kGeluTanh>(table);
   table[static_cast<size_t>(kPow)].scalar = true;
   AddTests<kIsNan, kIsInf, kEqual, kLess, kLessEqual>(table);
   table[static_cast<size_t>(kWhere)] = {.run = Where, .streams = true};
@@ -231,6 +301,25 @@ const map::LoopTable* Float32Table() {
   return &kTable;
 }
 
+template <MapOp kFirst>
+map::LoopFunction PairedAfter(MapOp second, bool on_right) {
+  using enum MapOp;
+  switch (second) {
+    case kAdd: return Paired<kFirst, kAdd, false>;
+    case kSub: return on_right ? Paired<kFirst, kSub, true> : Paired<kFirst, kSub, false>;
+    case kMul: return Paired<kFirst, kMul, false>;
+    case kAbs: return Paired<kFirst, kAbs, false>;
+    case kRelu: return Paired<kFirst, kRelu, false>;
+    default: return nullptr;
+  }
+}
+
+map::LoopFunction ChoosePaired(MapOp first, MapOp second, bool on_right) {
+  if (first == MapOp::kAdd) return PairedAfter<MapOp::kAdd>(second, on_right);
+  if (first == MapOp::kSub) return PairedAfter<MapOp::kSub>(second, on_right);
+  return first == MapOp::kMul ? PairedAfter<MapOp::kMul>(second, on_right) : nullptr;
+}
+
 }  // namespace
 }  // namespace tensord::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -240,6 +329,11 @@ namespace tensord::cpu {
 
 HWY_EXPORT(Float32Table);
 const map::LoopTable& map::BestFloat32Loops() { return *HWY_DYNAMIC_DISPATCH(Float32Table)(); }
+
+HWY_EXPORT(ChoosePaired);
+map::Loop map::PairedFloat32Loop(MapOp first, MapOp second, bool on_right) {
+  return {.run = HWY_DYNAMIC_DISPATCH(ChoosePaired)(first, second, on_right), .streams = true};
+}
 
 }  // namespace tensord::cpu
 #endif

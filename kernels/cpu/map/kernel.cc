@@ -68,8 +68,11 @@ Plan::Plan(const Step& step, const Map& op)
       width(ElementBytes(step.outputs[0].dtype)) {
   int64_t widest = program.widest;
   for (const Source& source : sources) widest = std::max(widest, source.width());
-  const int64_t tiles = program.tiles + std::ssize(sources) + 1;
-  const int64_t fitting = std::min(kTileBytes, kCacheBytes / tiles) / widest;
+  const int64_t tiles = program.tiles + 1 + std::ranges::count(sources, false, &Source::uniform);
+  // The arena has a place for every input, used or not.
+  const int64_t places = program.tiles + 1 + std::ssize(sources);
+  const int64_t room = kArenaBytes / places - 2 * kLargestBlockBytes;
+  const int64_t fitting = std::min({kTileBytes, kCacheBytes / tiles, room}) / widest;
   tile = std::max(kBlock, fitting / kBlock * kBlock);
   // An odd number of lines, or each tile would compete with the next for the same cache sets.
   tile_pitch = ((tile + kBlock) * widest + kLineBytes - 1) / kLineBytes * kLineBytes;
@@ -126,20 +129,35 @@ void Plan::PlanPanels() {
   if (panel_columns == 0) panelled = 0;
 }
 
+// Where each value lies. An Operand that is stored by halves and loaded whole would wait for every
+// store of the loop before it, so the halves lie apart.
+class Values {
+ public:
+  Operand operator[](size_t i) const { return {.data = data_[i], .step = steps_[i]}; }
+  void Set(size_t i, Operand value) {
+    data_[i] = value.data;
+    steps_[i] = value.step;
+  }
+
+ private:
+  std::array<const std::byte*, kMaxValues> data_;
+  std::array<int64_t, kMaxValues> steps_;
+};
+
 // The state of one piece. Its arrays are too large to clear for a tiny tensor.
 class Worker {
  public:
   Worker(const Context& context, const Step& step, const Plan& plan, bool stream)
       : plan_(plan), output_(context.data(step.outputs[0])), stream_(stream) {
     for (const Immediate& immediate : plan.program.immediates) {
-      values_[immediate.value] = {.data = immediate.block.data(), .step = 0};
+      values_.Set(immediate.value, {.data = immediate.block.data(), .step = 0});
     }
     for (size_t i = 0; i < plan.sources.size(); ++i) {
       inputs_[i] = context.data(step.inputs[i]);
       held_[i] = {};
       if (!plan.sources[i].uniform()) continue;
       Fill(InputTile(i), inputs_[i], plan.sources[i].width(), kBlock);
-      values_[i] = {.data = InputTile(i), .step = 0};
+      values_.Set(i, {.data = InputTile(i), .step = 0});
     }
   }
 
@@ -184,8 +202,8 @@ class Worker {
         for (size_t i = 0; i < plan_.sources.size(); ++i) {
           if (panels[i] == nullptr) continue;
           const int64_t width = plan_.sources[i].width();
-          values_[i] = {.data = panels[i] + row * pitch(i) + column * width,
-                        .step = kBlock * width};
+          values_.Set(
+              i, {.data = panels[i] + row * pitch(i) + column * width, .step = kBlock * width});
         }
         ReadInputs(begin + column, count, plan_.panelled);
         RunTile(begin + column, count);
@@ -209,21 +227,20 @@ class Worker {
       const Source& source = plan_.sources[i];
       if (source.uniform()) continue;
       const int64_t width = source.width();
-      Operand& value = values_[i];
       if (source.dense()) {
-        value = {.data = inputs_[i] + begin * width, .step = kBlock * width};
+        values_.Set(i, {.data = inputs_[i] + begin * width, .step = kBlock * width});
       } else if ((already_read >> i & 1) == 0) {
         const int64_t phase = begin < source.period() ? begin : begin % source.period();
         if (phase != held_[i].phase || count != held_[i].count) {
-          value = source.Read(inputs_[i], begin, count, InputTile(i));
+          values_.Set(i, source.Read(inputs_[i], begin, count, InputTile(i)));
           held_[i] = {.phase = phase, .count = count};
         }
       }
-      if (count < kBlock && value.step != 0) {
+      if (const Operand value = values_[i]; count < kBlock && value.step != 0) {
         std::byte* block = InputTile(i);
         if (value.data != block) memcpy(block, value.data, count * width);
         memset(block + count * width, 0, (kBlock - count) * width);
-        value.data = block;
+        values_.Set(i, {.data = block, .step = value.step});
       }
     }
   }
@@ -262,7 +279,7 @@ class Worker {
         std::iota(positions, positions + blocks * kBlock, begin);
       }
       if (is_direct) return;
-      values_[call.result] = {.data = to, .step = varies ? kBlock * call.width : 0};
+      values_.Set(call.result, {.data = to, .step = varies ? kBlock * call.width : 0});
     }
     Operand result = values_[plan_.program.result];
     if (result.step == 0 && count > kBlock) {
@@ -282,7 +299,7 @@ class Worker {
   const bool stream_;
   std::array<const std::byte*, kMaxMapInputs> inputs_;
   std::array<Held, kMaxMapInputs> held_;
-  std::array<Operand, kMaxValues> values_;
+  Values values_;
   alignas(kLineBytes) std::array<std::byte, kArenaBytes> arena_;
 };
 

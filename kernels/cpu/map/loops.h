@@ -34,6 +34,10 @@ struct Loop {
 using LoopTable = std::array<Loop, kMapOpCount>;
 const LoopTable& BestFloat32Loops();
 
+// Two cheap operations in one pass, each rounded: second(first(x, y), z), or with `on_right`
+// second(z, first(x, y)). A unary `second` has no z. For most pairs `run` is null.
+Loop PairedFloat32Loop(MapOp first, MapOp second, bool on_right);
+
 // For float32, float64, uint8, int32, int64 and uint64, and for kWhere any dtype; else empty.
 Loop PlainLoop(MapOp op, DType dtype);
 

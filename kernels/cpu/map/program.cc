@@ -39,6 +39,7 @@ class Compiler {
     for (const MapInstruction& instruction : code_)
       values_.push_back({.own = Compile(instruction)});
     program_.result = Own(static_cast<int>(code_.size()) - 1);
+    PairCalls();
     AssignTiles();
   }
 
@@ -65,6 +66,7 @@ class Compiler {
     const DType dtype = code_[instruction.operands[arity - 1]].dtype;
     const DType computed = instruction.op == MapOp::kWhere ? dtype : ComputedIn(dtype);
     Call call = {.loop = FindLoop(instruction.op, computed), .arity = arity};
+    if (computed == DType::kFloat32) call.float32_op = instruction.op;
     for (int k = 0; k < arity; ++k) {
       const int operand = instruction.operands[k];
       call.operands[k] = computed == dtype ? Own(operand) : Widened(operand);
@@ -115,6 +117,30 @@ class Compiler {
     program_.cost += call.loop.scalar ? kScalarCost : 1;
     program_.calls.push_back(call);
     return call.result;
+  }
+
+  // A cheap call costs little but the store of its result, so one that only the next reads joins
+  // it.
+  void PairCalls() {
+    std::vector<Call>& calls = program_.calls;
+    std::array<int, kMaxValues> reads = {};
+    for (const Call& call : calls) {
+      for (int k = 0; k < call.arity; ++k) ++reads[call.operands[k]];
+    }
+    for (size_t i = 1; i < calls.size(); ++i) {
+      const Call& first = calls[i - 1];
+      Call& second = calls[i];
+      if (!first.float32_op || !second.float32_op || reads[first.result] != 1) continue;
+      const bool on_right = second.operands[0] != first.result;
+      if (on_right && (second.arity != 2 || second.operands[1] != first.result)) continue;
+      const Loop loop = PairedFloat32Loop(*first.float32_op, *second.float32_op, on_right);
+      if (loop.run == nullptr) continue;
+      second.loop = loop;
+      second.float32_op.reset();
+      second.operands = {first.operands[0], first.operands[1], second.operands[on_right ? 0 : 1]};
+      ++second.arity;
+      calls.erase(calls.begin() + static_cast<ptrdiff_t>(i - 1));
+    }
   }
 
   void AssignTiles() {

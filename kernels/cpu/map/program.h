@@ -20,6 +20,7 @@ struct Call {
   // With neither of these it writes positions.
   Loop loop;
   std::optional<Converter> convert;
+  std::optional<MapOp> float32_op;  // If the loop is that one operation.
   int arity = 0;
   std::array<int, 3> operands = {};
   int result = 0;
