@@ -80,6 +80,8 @@ void AddReduceCases(CaseTable& table) {
     AddReduce(table, kFloat, shape, {FoldOp::kSum, Summand::kAbs});
     AddReduce(table, kDouble, shape, {FoldOp::kSum, Summand::kSquare});
   }
+  // Rows that the CPU folds four at a time, and one left over.
+  for (const FoldOp op : {FoldOp::kSum, FoldOp::kMin}) AddReduce(table, kFloat, {9, 141, 1}, {op});
   AddReduce(table, kFloat, {5400, 49, 1}, {FoldOp::kMean});
   for (const Shape& shape : LongShapes()) {
     AddReduce(table, kFloat, shape, {FoldOp::kMean, Summand::kSquare});
@@ -98,6 +100,11 @@ void AddArgCases(CaseTable& table) {
   for (const Shape& shape : LineShapes()) {
     AddArg(table, kFloat, shape, {}, nullptr);
     AddArg(table, kFloat, shape, {.largest = false, .last = shape[0] % 2 == 1}, Ties);
+  }
+  for (const bool largest : {false, true}) {
+    for (const bool last : {false, true}) {
+      AddArg(table, kFloat, {40, 141, 1}, {.largest = largest, .last = last}, Ties);
+    }
   }
   for (const Shape& shape : {Shape{3, 600, 1}, Shape{2, 9, 7}}) {
     AddArg(table, kDouble, shape, {.last = true}, Ties);
@@ -251,6 +258,15 @@ void AddSortCases(CaseTable& table) {
   AddSort(table, kFloat, {3, 300}, 20, true, Ties);
   AddSort(table, kFloat, {2, 4200}, 64, false);
   AddSort(table, kFloat, {2, 8300}, 1100, true, Ties);
+  // The CPU passes over blocks that hold no zero and no NaN when it gives those their bits back.
+  for (const DType dtype : {kFloat, kDouble}) {
+    table.Add(absl::StrCat("sort/", dtype, "/rare_zeros"), [=](CaseBuilder& c) {
+      const View x = c.Input(dtype, {1, 1500}, Values::kPositive);
+      const std::pair<int, double> rare[] = {{255, 0.0}, {512, -0.0}, {1100, -NAN}, {1499, -0.0}};
+      for (const auto& [i, value] : rare) StoreReal(dtype, value, c.data(x) + i * SizeOf(dtype));
+      c.Apply(SortRows{}, {x}, dtype, x.shape);
+    });
+  }
   // One warp sees only the worst values, so that no shortlist is short.
   table.Add("sort/float32/periodic", [](CaseBuilder& c) {
     const View x = c.Input(kFloat, {1, 1024}, Values::kPositive);

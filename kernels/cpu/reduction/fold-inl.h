@@ -7,6 +7,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "kernels/cpu/reduction/line_loops.h"
@@ -24,9 +25,13 @@ HWY_INLINE auto NanLanes(V v) {
   }
 }
 
+// A core draws more from memory when it reads at several places, pages apart, than at one.
+inline constexpr int kStreams = 4;
+
 template <typename T, JoinOp kJoin, Summand kSummand = Summand::kPlain>
 struct Fold {
   using V = Vector<T>;
+  static constexpr int64_t kStep = 4 * kLanes<T>;
 
   static HWY_INLINE V Identity() { return Splat(JoinIdentity<T>(kJoin)); }
 
@@ -36,13 +41,18 @@ struct Fold {
     return v;
   }
 
+  // May overlook a NaN.
+  static HWY_INLINE V Extreme(V a, V b) {
+    return kJoin == JoinOp::kMax ? hn::Max(a, b) : hn::Min(a, b);
+  }
+
   static HWY_INLINE V Join(V a, V b) {
     if constexpr (kJoin == JoinOp::kSum) {
       return hn::Add(a, b);
     } else if constexpr (kJoin == JoinOp::kProduct) {
       return hn::Mul(a, b);
     } else {
-      const V extreme = kJoin == JoinOp::kMax ? hn::Max(a, b) : hn::Min(a, b);
+      const V extreme = Extreme(a, b);
       // A lane of all ones is a NaN.
       if constexpr (kIsFloat<T>) {
         return hn::Or(extreme, hn::VecFromMask(Tag<T>(), hn::IsEitherNaN(a, b)));
@@ -66,54 +76,93 @@ struct Fold {
     }
   }
 
-  static HWY_NOINLINE void Rows(const T* x, int64_t rows, int64_t length, T* y) {
-    constexpr int64_t kStep = 4 * kLanes<T>;
+  // Of the four vectors that lie `apart` from each other.
+  static HWY_INLINE V Four(const T* x, int64_t apart) {
+    const auto take = [=](int64_t i) HWY_ATTR { return Take(Whole().Load(x + i * apart)); };
+    const V a = take(0);
+    const V b = take(1);
+    const V c = take(2);
+    const V d = take(3);
+    if constexpr (kIsFloat<T> && (kJoin == JoinOp::kMax || kJoin == JoinOp::kMin)) {
+      const auto nan = hn::Or(hn::IsEitherNaN(a, b), hn::IsEitherNaN(c, d));
+      return hn::Or(Extreme(Extreme(a, b), Extreme(c, d)), hn::VecFromMask(Tag<T>(), nan));
+    } else {
+      return Join(Join(a, b), Join(c, d));
+    }
+  }
+
+  // Folds kCount runs that lie `apart` at once, each as it would be alone.
+  template <int kCount>
+  static HWY_INLINE std::array<V, kCount> Runs(const T* x, int64_t apart, int64_t length) {
     constexpr int64_t kBlock = 32 * kStep;
     const int64_t stepped = length - length % kStep;
-    for (int64_t row = 0; row < rows; ++row, x += length) {
-      V total = Identity();
-      for (int64_t begin = 0; begin < stepped; begin += kBlock) {
-        const auto take = [x](int64_t i) HWY_ATTR { return Take(Whole().Load(x + i)); };
-        V a = take(begin);
-        V b = take(begin + kLanes<T>);
-        V c = take(begin + 2 * kLanes<T>);
-        V d = take(begin + 3 * kLanes<T>);
-        for (int64_t i = begin + kStep, end = std::min(stepped, begin + kBlock); i < end;
-             i += kStep) {
-          a = Join(a, take(i));
-          b = Join(b, take(i + kLanes<T>));
-          c = Join(c, take(i + 2 * kLanes<T>));
-          d = Join(d, take(i + 3 * kLanes<T>));
+    std::array<V, kCount> totals;
+    totals.fill(Identity());
+    for (int64_t begin = 0; begin < stepped; begin += kBlock) {
+      std::array<V, kCount> blocks;
+      blocks.fill(Identity());
+      for (int64_t i = begin, end = std::min(stepped, begin + kBlock); i < end; i += kStep) {
+        HWY_UNROLL(4)
+        for (int n = 0; n < kCount; ++n) {
+          blocks[n] = Join(blocks[n], Four(x + n * apart + i, kLanes<T>));
         }
-        total = Join(total, Join(Join(a, b), Join(c, d)));
       }
-      Walk<T>(stepped, length, [&](int64_t i, auto part) HWY_ATTR {
-        total = Join(total, part.Or(Take(part.Load(x + i)), Identity()));
-      });
+      HWY_UNROLL(4)
+      for (int n = 0; n < kCount; ++n) totals[n] = Join(totals[n], blocks[n]);
+    }
+    Walk<T>(stepped, length, [&](int64_t i, auto part) HWY_ATTR {
+      HWY_UNROLL(4)
+      for (int n = 0; n < kCount; ++n) {
+        totals[n] = Join(totals[n], part.Or(Take(part.Load(x + n * apart + i)), Identity()));
+      }
+    });
+    return totals;
+  }
+
+  static HWY_NOINLINE void Rows(const T* x, int64_t rows, int64_t length, T* y) {
+    // The streams are parts of a long row, or else rows.
+    constexpr int64_t kLongRow = 4096;
+    const int64_t part = length > kLongRow ? length / (kStreams * kStep) * kStep : 0;
+    const int64_t share = part == 0 ? rows / kStreams : 0;
+    for (int64_t row = 0; row < share; ++row) {
+      const auto totals = Runs<kStreams>(x + row * length, share * length, length);
+      HWY_UNROLL(4)
+      for (int n = 0; n < kStreams; ++n) y[row + n * share] = JoinLanes(totals[n]);
+    }
+    for (int64_t row = kStreams * share; row < rows; ++row) {
+      const T* from = x + row * length;
+      V total = Runs<1>(from + kStreams * part, 0, length - kStreams * part)[0];
+      if (part != 0) {
+        for (const V some : Runs<kStreams>(from, part, part)) total = Join(total, some);
+      }
       y[row] = JoinLanes(total);
     }
   }
 
-  // Four rows at a time: more would crowd one set of the cache where the stride is a power of two.
+  // Folds up to four rows that lie `apart` into y.
+  static HWY_INLINE void Few(const T* x, int64_t count, int64_t apart, int64_t width, bool resume,
+                             T* y) {
+    int64_t done = 0;
+    for (; count == 4 && done + kLanes<T> <= width; done += kLanes<T>) {
+      const V four = Four(x + done, apart);
+      Whole().Store(resume ? Join(Whole().Load(y + done), four) : four, y + done);
+    }
+    Walk<T>(done, width, [=](int64_t i, auto part) HWY_ATTR {
+      V some = Identity();
+      for (int64_t r = 0; r < count; ++r) some = Join(some, Take(part.Load(x + r * apart + i)));
+      part.Store(resume ? Join(part.Load(y + i), some) : some, y + i);
+    });
+  }
+
+  // A row from each quarter at a time: more would crowd one set of the cache where the stride is a
+  // power of two.
   static HWY_NOINLINE void Across(const T* x, const Columns& columns, bool resume, T* y) {
     const auto [length, width, stride] = columns;
-    const int64_t whole = width - width % kLanes<T>;
-    for (int64_t row = 0; row < length; row += 4, resume = true) {
-      const T* from = x + row * stride;
-      const int64_t count = std::min<int64_t>(4, length - row);
-      int64_t done = 0;
-      for (; count == 4 && done < whole; done += kLanes<T>) {
-        const auto take = [&, step = stride](int64_t r)
-                              HWY_ATTR { return Take(Whole().Load(from + r * step + done)); };
-        const V four = Join(Join(take(0), take(1)), Join(take(2), take(3)));
-        Whole().Store(resume ? Join(Whole().Load(y + done), four) : four, y + done);
-      }
-      Walk<T>(done, width, [&, step = stride](int64_t i, auto part) HWY_ATTR {
-        V some = Identity();
-        for (int64_t r = 0; r < count; ++r) some = Join(some, Take(part.Load(from + r * step + i)));
-        part.Store(resume ? Join(part.Load(y + i), some) : some, y + i);
-      });
+    const int64_t quarter = length / 4;
+    for (int64_t row = 0; row < quarter; ++row, resume = true) {
+      Few(x + row * stride, 4, quarter * stride, width, resume, y);
     }
+    if (length % 4 != 0) Few(x + 4 * quarter * stride, length % 4, stride, width, resume, y);
   }
 };
 
@@ -146,64 +195,88 @@ void Divide(T* y, int64_t count, T divisor) {
   });
 }
 
-// The first or last place of `extreme`, which x holds.
+// The first or last place of `extreme`, which x holds. It stays within x in any case.
 template <typename T>
 HWY_INLINE int64_t Locate(const T* x, int64_t length, T extreme, bool last) {
   const Tag<T> d;
   const auto matches = [&](T value) { return value == extreme || IsNanElement(value); };
   int64_t i = last ? length - 1 : 0;
   if (last) {
-    while (!matches(x[i])) --i;
+    while (i > 0 && !matches(x[i])) --i;
     return i;
   }
-  constexpr int64_t kSpan = 4 * kLanes<T>;
-  for (; !IsNanElement(extreme) && i + kSpan <= length; i += kSpan) {
-    const auto hits = [&](int64_t n) HWY_ATTR {
-      return hn::Eq(hn::LoadU(d, x + i + n * kLanes<T>), Splat(extreme));
-    };
-    if (!hn::AllFalse(d, hn::Or(hn::Or(hits(0), hits(1)), hn::Or(hits(2), hits(3))))) break;
-  }
-  for (; i + kLanes<T> <= length; i += kLanes<T>) {
+  for (; i + kLanes<T> < length; i += kLanes<T>) {
     const auto v = hn::LoadU(d, x + i);
     const auto found = hn::Or(hn::Eq(v, Splat(extreme)), NanLanes(v));
     if (!hn::AllFalse(d, found)) return i + hn::FindKnownFirstTrue(d, found);
   }
-  while (!matches(x[i])) ++i;
+  while (i < length - 1 && !matches(x[i])) ++i;
   return i;
 }
 
-// Finds the best block by its extreme alone, and then searches only that.
+// For rows of four vectors or more. Each lane remembers which four held its best, and the winner's
+// are searched at the end, so no branch depends on where the extreme lies.
+template <typename T, JoinOp kJoin, bool kLast>
+void ArgLongRows(const T* x, int64_t rows, int64_t length, int64_t* y) {
+  using Folder = Fold<T, kJoin>;
+  using Index = hwy::MakeSigned<T>;
+  constexpr int64_t kStep = Folder::kStep;
+  constexpr bool kLargest = kJoin == JoinOp::kMax;
+  const Tag<T> d;
+  const Tag<Index> di;
+  for (int64_t row = 0; row < rows; ++row, x += length) {
+    auto best = Folder::Identity();
+    auto places = hn::Zero(di);
+    auto nan = hn::MaskFalse(d);
+    const auto take = [&](int64_t i, Vector<Index> place) HWY_ATTR {
+      const auto four = Folder::Four(x + i, kLanes<T>);
+      const auto more = kLargest ? four : best;
+      const auto less = kLargest ? best : four;
+      const auto wins = kLast ? hn::Ge(more, less) : hn::Gt(more, less);
+      places = hn::IfThenElse(hn::RebindMask(di, wins), place, places);
+      best = Folder::Extreme(best, four);
+      nan = hn::Or(nan, NanLanes(four));
+    };
+    auto place = hn::Zero(di);
+    for (int64_t i = 0; i < length - kStep; i += kStep) {
+      take(i, place);
+      place = hn::Add(place, Splat<Index>(kStep));
+    }
+    take(length - kStep, Splat(static_cast<Index>(length - kStep)));
+    if (HWY_UNLIKELY(!hn::AllFalse(d, nan))) {
+      if constexpr (kIsFloat<T>) y[row] = Locate<T>(x, length, NAN, kLast);
+      continue;
+    }
+    const auto extreme = kLargest ? hn::MaxOfLanes(d, best) : hn::MinOfLanes(d, best);
+    places = hn::IfThenElse(hn::RebindMask(di, hn::Eq(best, extreme)), places,
+                            Splat(static_cast<Index>(kLast ? 0 : length - kStep)));
+    const int64_t begin = kLast ? hn::ReduceMax(di, places) : hn::ReduceMin(di, places);
+    uint64_t hits = uint64_t{1} << (kLast ? 0 : kStep - 1);
+    HWY_UNROLL(4)
+    for (int64_t i = 0; i < kStep; i += kLanes<T>) {
+      hits |= hn::BitsFromMask(d, hn::Eq(hn::LoadU(d, x + begin + i), extreme)) << i;
+    }
+    y[row] = begin + (kLast ? 63 - std::countl_zero(hits) : std::countr_zero(hits));
+  }
+}
+
 template <typename T>
 void ArgRows(ArgReduceAxis op, const T* x, int64_t rows, int64_t length, int64_t* y) {
-  constexpr int64_t kBlock = 256;
+  if (length >= 4 * kLanes<T>) {
+    using enum JoinOp;
+    const auto largest = op.last ? ArgLongRows<T, kMax, true> : ArgLongRows<T, kMax, false>;
+    const auto least = op.last ? ArgLongRows<T, kMin, true> : ArgLongRows<T, kMin, false>;
+    return (op.largest ? largest : least)(x, rows, length, y);
+  }
   constexpr int64_t kBatch = 64;
   const ReduceAxis fold = {.op = op.largest ? FoldOp::kMax : FoldOp::kMin};
   T extremes[kBatch];
-  if (length <= 4 * kBlock) {
-    for (int64_t first = 0; first < rows; first += kBatch) {
-      const int64_t count = std::min(kBatch, rows - first);
-      FoldRows(fold, x + first * length, count, length, extremes);
-      for (int64_t i = 0; i < count; ++i) {
-        y[first + i] = Locate(x + (first + i) * length, length, extremes[i], op.last);
-      }
+  for (int64_t first = 0; first < rows; first += kBatch) {
+    const int64_t count = std::min(kBatch, rows - first);
+    FoldRows(fold, x + first * length, count, length, extremes);
+    for (int64_t i = 0; i < count; ++i) {
+      y[first + i] = Locate(x + (first + i) * length, length, extremes[i], op.last);
     }
-    return;
-  }
-  for (int64_t row = 0; row < rows; ++row, x += length) {
-    T best = 0;
-    int64_t best_begin = 0;
-    for (int64_t begin = 0; begin < length;) {
-      const int64_t size = std::min(kBlock, length - begin);
-      const int64_t count = std::clamp<int64_t>((length - begin) / kBlock, 1, kBatch);
-      FoldRows(fold, x + begin, count, size, extremes);
-      for (int64_t i = 0; i < count; ++i, begin += size) {
-        const bool better = begin == 0 || Replaces(op, extremes[i], best);
-        best = better ? extremes[i] : best;
-        best_begin = better ? begin : best_begin;
-      }
-    }
-    y[row] =
-        best_begin + Locate(x + best_begin, std::min(kBlock, length - best_begin), best, op.last);
   }
 }
 

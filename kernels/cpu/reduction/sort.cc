@@ -55,6 +55,17 @@ int64_t Partition(const KeyLoops& loops, const Item* from, int64_t count, Item p
   }
 }
 
+// Whether any of these floats is a zero or a NaN.
+template <typename Bits>
+bool HasSharedKeys(const Bits* x, int64_t count) {
+  Bits signs = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const Bits magnitude = x[i] << 1 >> 1;
+    signs |= (magnitude - 1) | (KeyCode<Bits>::kInfinity - magnitude);
+  }
+  return static_cast<std::make_signed_t<Bits>>(signs) < 0;
+}
+
 // Which way a step goes, and where its scratch memory lies.
 struct SortPlan {
   SortPlan(const Step& step, int threads)
@@ -166,9 +177,17 @@ class Sorter {
     const Bits zero_key = code_.Encode(0);
     Bits* zeros = first_with(zero_key);
     Bits* nans = first_with(code_.Encode(~Bits{0}));
-    for (int64_t i = 0; i < plan_.length && (i % kChunk != 0 || !context_.stopped()); ++i) {
-      const Bits key = code_.Encode(Row(row)[i]);
-      if (code_.IsShared(key)) *(key == zero_key ? zeros : nans)++ = Row(row)[i];
+    // They are rare, so whole blocks are passed over by a test that vectorises.
+    constexpr int64_t kBlock = 256;
+    const Bits* x = Row(row);
+    for (int64_t first = 0; first < plan_.length; first += kBlock) {
+      if (first % kChunk == 0 && context_.stopped()) return;
+      const int64_t end = std::min(plan_.length, first + kBlock);
+      if (!HasSharedKeys(x + first, end - first)) continue;
+      for (int64_t i = first; i < end; ++i) {
+        const Bits key = code_.Encode(x[i]);
+        if (code_.IsShared(key)) *(key == zero_key ? zeros : nans)++ = x[i];
+      }
     }
   }
 
