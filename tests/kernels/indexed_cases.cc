@@ -160,6 +160,9 @@ void AddGatherReduceCases(CaseTable& table) {
       add("long_bags", {.dtype = dtype, .reduction = r, .width = 9, .offsets = {0, 257, 257, 900}});
     }
     add("weights", {.dtype = dtype, .width = 40, .weights = true, .padding = Pad(-3)});
+    if (kFloatTypes.contains(dtype)) {
+      add("weights,wide", {.dtype = dtype, .width = 301, .weights = true, .padding = Pad(4)});
+    }
     add("weights,no_offsets", {.dtype = dtype, .width = 7, .fixed_length = 4, .weights = true});
   }
   for (const int64_t width : {1, 8, 17, 32, 64, 77, 100, 384, 1031}) {
@@ -254,6 +257,8 @@ void AddFaultCases(CaseTable& table) {
     add("gather_rows", "id,width=0", Lookup{.index = index, .width = 0, .id_edits = past});
     add("gather_reduce", "id,width=0",
         Bags{.index = index, .width = 0, .fixed_length = 3, .id_edits = past});
+    add("gather_reduce", "id,wide",
+        Bags{.index = index, .width = 300, .fixed_length = 7, .id_edits = past});
     add("gather_reduce", "id,no_rows", Bags{.index = index, .reduction = kMax, .rows = 0});
 
     add("gather_rows", "id,long_rows",

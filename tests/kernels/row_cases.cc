@@ -44,7 +44,7 @@ void AddSegmentReduce(CaseTable& table, Reduction reduction, DType dtype, int64_
 void AddSegmentReduceCases(CaseTable& table) {
   const Numbers lengths = {0, 1, 5, 0, 0, 16, 37, 2, 0};
   for (const Reduction reduction : kReductions) {
-    for (const int64_t width : {1, 3, 16, 37}) {
+    for (const int64_t width : {1, 3, 16, 37, 128, 203}) {
       AddSegmentReduce(table, reduction, DType::kFloat32, width, lengths);
     }
     for (const DType dtype : {DType::kFloat64, DType::kFloat16, DType::kInt8, DType::kUInt64}) {

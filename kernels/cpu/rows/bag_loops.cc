@@ -17,8 +17,9 @@ namespace tensord::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kLine = 64;
-// In ids, however wide the table: one pass reads only a few lines of each row.
+// In ids: one pass reads only a few lines of each row.
 constexpr int64_t kAhead = 24;
+constexpr int64_t kWideColumns = 256;
 
 enum class Kind : uint8_t { kPlainSum, kSum, kMax };
 
@@ -56,27 +57,113 @@ HWY_INLINE int64_t ReduceColumns(D d, Accumulator<T>* to, const BagColumns& bag,
   }
   auto weight = hn::Set(d, kKind != Kind::kMax ? Sum{1} : bag.reversed ? Reversed(Sum{0}) : Sum{0});
   int64_t rows = end - begin;
+  const int64_t fetch_end = lookup.ids.count - kAhead;
+  const bool straddles =
+      (reinterpret_cast<uintptr_t>(lookup.table) | lookup.row_bytes) % kLine != 0;
   for (int64_t i = begin; i < end; ++i) {
+    // Rows lie far apart in a large table, so fetch ahead, across the bag's end too.
+    if (HWY_LIKELY(i < fetch_end)) {
+      const std::byte* next = lookup.Row(lookup.ids[i + kAhead]);
+#pragma GCC unroll 8
+      for (int64_t at = 0; at < kVectors * vector_bytes; at += kLine) Prefetch(next, at);
+      if (straddles) Prefetch(next, kVectors * vector_bytes - 1);
+    }
     const int64_t id = lookup.ids[i];
     if (HWY_UNLIKELY(!lookup.IsRow(id))) {
-      if (!lookup.IsPadding(id)) return -1;
+      if (!bag.lookup.IsPadding(id)) return -1;
       --rows;
       continue;
     }
     if (weights != nullptr) weight = hn::Set(d, ConvertElement<Sum>(weights[i]));
     const auto* row = reinterpret_cast<const T*>(lookup.Row(id));
-    // Rows lie far apart in a large table, so fetch ahead, across the bag's end too.
-    const std::byte* next = lookup.Row(lookup.ids[std::min(i + kAhead, lookup.ids.count - 1)]);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       totals[v] = Combine<kKind>(totals[v], LoadAs<Sum>(d, row + v * lanes), weight);
-      if (v * vector_bytes % kLine == 0) Prefetch(next, v * vector_bytes);
     }
-    Prefetch(next, kVectors * vector_bytes - 1);
   }
 #pragma GCC unroll 8
   for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[v], d, to + column + v * lanes);
   return rows;
+}
+
+// One row of a bag on its way through SumWideRows.
+template <typename T>
+struct WideRow {
+  const T* row;
+  Accumulator<T> weight;
+  const std::byte* ahead;  // The row to fetch meanwhile.
+};
+
+// Adds kRows rows to the totals of all columns. The last vector steps back to end with the row, so
+// its total is kept apart.
+template <typename T, Kind kKind, int kRows, class D>
+HWY_INLINE void AddWideRows(D d, const WideRow<T>* given, int64_t columns, Accumulator<T>* totals,
+                            hn::Vec<D>& last) {
+  using Sum = Accumulator<T>;
+  constexpr int64_t kPerLine = kLine / sizeof(T);
+  std::array<WideRow<T>, kRows> rows;
+#pragma GCC unroll 4
+  for (int r = 0; r < kRows; ++r) rows[r] = {given[r].row, given[r].weight, given[r].ahead};
+  const auto add = [&](hn::Vec<D> total, int64_t column) HWY_ATTR {
+#pragma GCC unroll 4
+    for (const WideRow<T>& row : rows) {
+      total = Combine<kKind>(total, LoadAs<Sum>(d, row.row + column), hn::Set(d, row.weight));
+    }
+    return total;
+  };
+  const auto fetch = [&](int64_t at) HWY_ATTR __attribute__((always_inline)) {
+#pragma GCC unroll 4
+    for (const WideRow<T>& row : rows) Prefetch(row.ahead, at);
+  };
+  const int64_t lanes = LaneCount(d);
+  int64_t column = 0;
+  for (; column + kPerLine <= columns; column += kPerLine) {
+    fetch(column * int64_t{sizeof(T)});
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < kPerLine; i += lanes) {
+      hn::StoreU(add(hn::LoadU(d, totals + column + i), column + i), d, totals + column + i);
+    }
+  }
+  fetch(columns * int64_t{sizeof(T)} - 1);
+  for (; column + lanes <= columns; column += lanes) {
+    hn::StoreU(add(hn::LoadU(d, totals + column), column), d, totals + column);
+  }
+  if (column != columns) last = add(last, columns - lanes);
+}
+
+// For rows too wide for the registers. Memory gives a row faster from end to end than in passes.
+template <typename T, Kind kKind>
+int64_t SumWideRows(Accumulator<T>* totals, const BagColumns& bag, int64_t begin, int64_t end) {
+  using Sum = Accumulator<T>;
+  constexpr int kRows = 4;
+  constexpr int64_t kAheadBytes = 12 << 10;
+  const hn::ScalableTag<Sum> d;
+  const Lookup lookup = bag.lookup;
+  const int64_t columns = bag.columns;
+  const int64_t ahead =
+      std::clamp<int64_t>(kAheadBytes / (columns * int64_t{sizeof(T)}), kRows, kAhead);
+  const auto* weights = kKind == Kind::kSum ? static_cast<const T*>(bag.weights) : nullptr;
+  std::fill_n(totals, columns, Sum{0});
+  auto last = hn::Zero(d);
+  std::array<WideRow<T>, kRows> rows;
+  int64_t count = 0;
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t id = lookup.ids[i];
+    if (HWY_UNLIKELY(!lookup.IsRow(id))) {
+      if (!lookup.IsPadding(id)) return -1;
+      continue;
+    }
+    rows[count % kRows] = {
+        .row = reinterpret_cast<const T*>(lookup.Row(id)),
+        .weight = weights != nullptr ? ConvertElement<Sum>(weights[i]) : Sum{1},
+        .ahead = lookup.Row(lookup.ids[std::min(i + ahead, lookup.ids.count - 1)])};
+    if (++count % kRows == 0) AddWideRows<T, kKind, kRows>(d, rows.data(), columns, totals, last);
+  }
+  for (int64_t r = 0; r < count % kRows; ++r) {
+    AddWideRows<T, kKind, 1>(d, &rows[r], columns, totals, last);
+  }
+  if (columns % LaneCount(d) != 0) hn::StoreU(last, d, totals + columns - LaneCount(d));
+  return count;
 }
 
 template <typename T, Kind kKind>
@@ -87,6 +174,9 @@ int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   const hn::ScalableTag<Sum> d;
   const int64_t lanes = LaneCount(d);
   auto* totals = static_cast<Sum*>(to);
+  if constexpr (kIsFloat<T> && kKind != Kind::kMax) {
+    if (bag.columns >= kWideColumns) return SumWideRows<T, kKind>(totals, bag, begin, end);
+  }
   int64_t rows = 0;
   int64_t column = 0;
   if (bag.columns < lanes) {

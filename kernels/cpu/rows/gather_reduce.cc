@@ -77,7 +77,11 @@ class Reducer {
   // Returns false if an id was bad.
   bool Run() const {
     const int64_t tiles = DivideUp(width_, kTileColumns);
-    const int64_t pieces = DivideUp(CostBefore(bags_), grain_);
+    // A piece begins with a search and with rows that nothing has fetched, so many are made longer.
+    const int64_t cost = CostBefore(bags_);
+    const int64_t grain =
+        grain_ * std::clamp<int64_t>(cost / grain_ / context_.threads() / 8, 1, 4);
+    const int64_t pieces = DivideUp(cost, grain);
     absl::Mutex mutex;
     std::vector<int64_t> huge_bags;
     context_.ForEachPiece(tiles * pieces, [&](int64_t index) {
@@ -85,8 +89,8 @@ class Reducer {
       const int64_t column = index / pieces * kTileColumns;
       const int64_t piece = index % pieces;
       const BagColumns columns = ColumnsAt(column);
-      const int64_t limit = (piece + 1) * grain_;
-      for (int64_t bag = FirstBagFrom(piece * grain_); bag < bags_ && CostBefore(bag) < limit;
+      const int64_t limit = (piece + 1) * grain;
+      for (int64_t bag = FirstBagFrom(piece * grain); bag < bags_ && CostBefore(bag) < limit;
            ++bag) {
         const int64_t ids = Start(bag + 1) - Start(bag);
         if (ids <= kBlockIds) {
@@ -122,6 +126,7 @@ class Reducer {
   int64_t CostBefore(int64_t bag) const { return Start(bag) + bag; }
 
   int64_t FirstBagFrom(int64_t cost) const {
+    if (offsets_.count == 0) return std::min(bags_, DivideUp(cost, ids_per_bag_ + 1));
     int64_t low = 0;
     for (int64_t high = std::min(bags_, cost); low < high;) {
       const int64_t middle = low + (high - low) / 2;

@@ -32,13 +32,15 @@ HWY_INLINE void AddMerits(double* totals, const RowTile<Real>& tile, const Real*
   constexpr int kRows = 4;
   const hn::ScalableTag<Real> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  const int64_t ahead = 2 * kRows * tile.stride * int64_t{sizeof(Real)};
-  for (int64_t first = 0; first < tile.rows; first += kRows) {
+  // A row from each quarter of the tile, while the same place of the next tile is fetched.
+  const int64_t quarter = (tile.rows + kRows - 1) / kRows;
+  const int64_t ahead = tile.rows * tile.stride * int64_t{sizeof(Real)};
+  for (int64_t first = 0; first < quarter; ++first) {
     std::array<const Real*, kRows> rows;
     std::array<hn::Vec<decltype(d)>, kRows> sums;
 #pragma GCC unroll 4
     for (int r = 0; r < kRows; ++r) {
-      rows[r] = tile.data + std::min(first + r, tile.rows - 1) * tile.stride;
+      rows[r] = tile.data + std::min(first + r * quarter, tile.rows - 1) * tile.stride;
       sums[r] = hn::Zero(d);
     }
     int64_t i = 0;
@@ -47,7 +49,7 @@ HWY_INLINE void AddMerits(double* totals, const RowTile<Real>& tile, const Real*
 #pragma GCC unroll 4
       for (int r = 0; r < kRows; ++r) {
         sums[r] = AddTerm<kTerm>(sums[r], hn::LoadU(d, rows[r] + i), q);
-        Prefetch(reinterpret_cast<const std::byte*>(rows[r] + i), ahead);
+        __builtin_prefetch(reinterpret_cast<const char*>(rows[r] + i) + ahead, 0, 2);
       }
     }
     if (const auto rest = static_cast<size_t>(tile.columns - i); rest != 0) {
@@ -59,7 +61,8 @@ HWY_INLINE void AddMerits(double* totals, const RowTile<Real>& tile, const Real*
     }
 #pragma GCC unroll 4
     for (int r = 0; r < kRows; ++r) {
-      if (first + r < tile.rows) totals[first + r] += hn::ReduceSum(d, sums[r]);
+      const int64_t row = first + r * quarter;
+      if (row < tile.rows) totals[row] += hn::ReduceSum(d, sums[r]);
     }
   }
 }

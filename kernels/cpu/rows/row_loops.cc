@@ -156,18 +156,21 @@ HWY_INLINE int64_t ReduceCodes(D d, float* to, const BagColumns& bag, int64_t fi
 #pragma GCC unroll 8
   for (auto& total : totals) total = hn::Set(d, kMax ? -INFINITY : 0);
   int64_t rows = end - begin;
+  const int64_t fetch_end = lookup.ids.count - kAhead;
   for (int64_t i = begin; i < end; ++i) {
+    if (HWY_LIKELY(i < fetch_end)) {
+      const std::byte* next = lookup.Row(lookup.ids[i + kAhead]);
+      for (int64_t at = 0; at < kBytes * lanes; at += kLine) Prefetch(next, first + at);
+      Prefetch(next, first + kBytes * lanes - 1);
+      Prefetch(next, trailer_at + kBits - 1);
+    }
     const int64_t id = lookup.ids[i];
     if (HWY_UNLIKELY(!lookup.IsRow(id))) {
-      if (!lookup.IsPadding(id)) return -1;
+      if (!bag.lookup.IsPadding(id)) return -1;
       --rows;
       continue;
     }
     const std::byte* row = lookup.Row(id);
-    const std::byte* next = lookup.Row(lookup.ids[std::min(i + kAhead, lookup.ids.count - 1)]);
-    for (int64_t at = 0; at < kBytes * lanes; at += kLine) Prefetch(next, first + at);
-    Prefetch(next, first + kBytes * lanes - 1);
-    Prefetch(next, trailer_at + kBits - 1);
     hn::Vec<D> scale;
     hn::Vec<D> bias;
     if constexpr (kBits == 8) {
@@ -251,7 +254,33 @@ int64_t QuantizedBag(void* to, const BagColumns& bag, int64_t begin, int64_t end
   return rows;  // NOLINTEND(bugprone-infinite-loop)
 }
 
-// Reads four rows at a time from end to end, and fetches ahead in the order of memory.
+// Reduces kVectors vectors of columns in registers. For a maximum, `sign` holds the bits to flip.
+template <bool kMax, int kVectors>
+HWY_INLINE void ReduceAdjacentColumns(float* to, const float* x, int64_t rows, int64_t stride,
+                                      V sign) {
+  constexpr int64_t kLine = 64, kAhead = 8192;
+  const Floats d;
+  const int64_t lanes = LaneCount(d);
+  std::array<V, kVectors> totals;
+#pragma GCC unroll 8
+  for (V& total : totals) total = hn::Set(d, kMax ? -INFINITY : 0);
+  for (int64_t r = 0; r < rows; ++r) {
+    const float* row = x + r * stride;
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      const V some = hn::LoadU(d, row + v * lanes);
+      totals[v] = Fold<kMax>(totals[v], kMax ? hn::Xor(some, sign) : some);
+      if (v * sizeof(V) % kLine == 0) {
+        Prefetch(reinterpret_cast<const std::byte*>(row + v * lanes), kAhead);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) hn::StoreU(totals[v], d, to + v * lanes);
+}
+
+// Narrow rows are reduced in registers. Of wide ones it reads four at a time from end to end, and
+// fetches ahead in the order of memory.
 template <bool kMax>
 int64_t AdjacentBag(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   const Floats d;
@@ -287,10 +316,21 @@ int64_t AdjacentBag(void* to, const BagColumns& bag, int64_t begin, int64_t end)
     Prefetch(reinterpret_cast<const std::byte*>(x), (i + kFloatsAhead) * int64_t{sizeof(float)});
   };
   const int64_t whole = columns - columns % lanes;
-  for (int64_t c = 0; c < whole; c += lanes) hn::StoreU(identity, d, totals + c);
+  int64_t done = 0;
+  if (columns <= 16 * lanes) {
+    for (; done + 8 * lanes <= whole; done += 8 * lanes) {
+      ReduceAdjacentColumns<kMax, 8>(totals + done, x + done, rows, stride, sign);
+    }
+    if (done + 4 * lanes <= whole) {
+      ReduceAdjacentColumns<kMax, 4>(totals + done, x + done, rows, stride, sign);
+      done += 4 * lanes;
+    }
+    if (done == columns) return rows;
+  }
+  for (int64_t c = done; c < whole; c += lanes) hn::StoreU(identity, d, totals + c);
   int64_t r = 0;
   for (; r + 4 <= rows; r += 4) {
-    for (int64_t c = 0; c < whole; c += lanes) {
+    for (int64_t c = done; c < whole; c += lanes) {
       const float* at = x + r * stride + c;
       for (int64_t i = 0; i < 4 * lanes; i += kLineFloats) fetch(r * stride + 4 * c + i);
       const V four = Fold<kMax>(Fold<kMax>(load(at), load(at + stride)),
@@ -299,7 +339,7 @@ int64_t AdjacentBag(void* to, const BagColumns& bag, int64_t begin, int64_t end)
     }
   }
   for (; r < rows; ++r) {
-    for (int64_t c = 0; c < whole; c += lanes) {
+    for (int64_t c = done; c < whole; c += lanes) {
       fetch(r * stride + c);
       hn::StoreU(Fold<kMax>(hn::LoadU(d, totals + c), load(x + r * stride + c)), d, totals + c);
     }
