@@ -1,9 +1,11 @@
 #include "kernels/cpu/kernels.h"
 
 #include <chrono>
+#include <utility>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/elementwise.h"
+#include "kernels/cpu/movement/kernels.h"
 #include "kernels/tensor/error.h"
 #include "kernels/tensor/host_memory.h"
 
@@ -41,9 +43,14 @@ absl::Status RunSteps(const Context& context, const Binding& binding,
     TD_ASSIGN_OR_RETURN(scratch, AllocateHost(std::max<size_t>(bytes, 2 * kLineBytes)));
     with_scratch.scratch = scratch->data();
   }
-  for (size_t i = 0; i < binding.steps.size(); ++i) {
+  const std::vector<Step>& steps = binding.steps;
+  bool check_waits = false;
+  for (size_t i = 0; i < steps.size(); ++i) {
     const Clock::time_point start = step_seconds != nullptr ? Clock::now() : Clock::time_point();
-    std::optional<Fault> fault = kernels.Run(with_scratch, binding.steps[i]);
+    // A check that the next step repeats is needed only to describe that step's fault.
+    const bool waits = i + 1 < steps.size() && GatherRepeatsCheck(steps[i], steps[i + 1]);
+    std::optional<Fault> fault = waits ? std::nullopt : kernels.Run(with_scratch, steps[i]);
+    if (std::exchange(check_waits, waits) && fault) fault = kernels.Run(with_scratch, steps[--i]);
     // First, since a check that was cut short may have missed an earlier fault.
     if (context.stopped()) return context.cancellation->status();
     if (fault) {

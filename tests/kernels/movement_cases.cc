@@ -81,6 +81,34 @@ Build MarginsCase(DType dtype, int64_t rows, int64_t columns) {
   };
 }
 
+// Margins of one constant on every axis, around a tensor with gaps between its rows.
+Build PadCase(DType dtype, const Shape& inner, const Shape& before, const Shape& after,
+              bool zeros = false) {
+  return [=](CaseBuilder& b) {
+    Shape wider = inner;
+    wider.back() += 3;
+    Views parts = {Restride(b.Input(dtype, wider), inner, DenseStrides(wider))};
+    const View fill = b.Input(dtype, {}, Values::kPositive);
+    if (zeros) memset(b.data(fill), 0, SizeOf(dtype));
+    Shape shape = inner;
+    for (size_t i = 0; i < shape.size(); ++i) shape[i] += before[i] + after[i];
+    const Shape strides = DenseStrides(shape);
+    Join op = {{{0}}};
+    Shape sizes = shape;
+    for (size_t i = 0; i < shape.size(); ++i) {
+      for (const int64_t start : {int64_t{0}, before[i] + inner[i]}) {
+        sizes[i] = start == 0 ? before[i] : after[i];
+        if (sizes[i] == 0) continue;
+        op.boxes.push_back({op.boxes[0].corner + start * strides[i]});
+        parts.push_back(Restride(fill, sizes, Shape(shape.size())));
+      }
+      op.boxes[0].corner += before[i] * strides[i];
+      sizes[i] = inner[i];
+    }
+    b.Apply(op, parts, dtype, shape);
+  };
+}
+
 Build FlipCase(DType dtype, const Shape& shape, const Shape& order, uint32_t flipped) {
   return [=](CaseBuilder& b) {
     const View x = Permuted(b, dtype, shape, order);
@@ -95,6 +123,8 @@ void AddJoinCases(CaseTable& table) {
     table.Add(name + "last_axis", ConcatCase(dtype, {13, 0}, 1, {1, 2, 3, 5, 17, 34}));
     table.Add(name + "lines", ConcatCase(dtype, {5, 0, 64}, 1, {1, 2}));
     table.Add(name + "margins", MarginsCase(dtype, 14, 19));
+    table.Add(name + "pad", PadCase(dtype, {2, 3, 14, 19}, {1, 0, 2, 1}, {0, 2, 1, 3}));
+    table.Add(name + "pad,zeros", PadCase(dtype, {300, 7}, {0, 0}, {1, 2}, /*zeros=*/true));
     table.Add(name + "flip_inner", FlipCase(dtype, {3, 77}, {0, 1}, 0b10));
     table.Add(name + "flip_outer", FlipCase(dtype, {3, 5, 16}, {0, 1, 2}, 0b011));
     table.Add(name + "flip_transposed", FlipCase(dtype, {35, 18}, {1, 0}, 0b10));
@@ -124,6 +154,39 @@ Build GatherCase(DType dtype, const Shape& x, const Shape& indices, DType index_
     b.Apply(Gather{}, {data, Positions(b, index_type, indices, data.shape[1], from_end)}, dtype,
             {data.shape[0], indices[1], data.shape[2]});
   };
+}
+
+// A check of the indices and then the gather, as an operator is lowered. `edits` are pairs of a
+// position and the index there.
+Build CheckedGatherCase(const Shape& x, const Shape& indices, CheckRange check,
+                        const std::vector<std::pair<int64_t, int64_t>>& edits) {
+  return [=](CaseBuilder& b) {
+    const View data = b.Input(kFloat32, x);
+    Numbers numbers = b.Ids(NumElements(indices), x[1]);
+    for (const auto& [position, index] : edits) numbers[position] = index;
+    const View flat = b.Index(kInt64, numbers);
+    b.AddStep(check, {flat}, {});
+    b.Apply(Gather{}, {data, Restride(flat, indices, DenseStrides(indices))}, kFloat32,
+            {x[0], indices[1], x[2]});
+  };
+}
+
+void AddCheckedGatherCases(CaseTable& table) {
+  const std::pair<Shape, Shape> shapes[] = {{{3, 11, 1}, {3, 301, 1}},
+                                            {{2, 11, 19}, {1, 23, 1}},
+                                            {{2, 11, 70}, {1, 23, 1}},
+                                            {{3, 11, 5}, {3, 8, 5}}};
+  for (const auto& [x, indices] : shapes) {
+    const std::string name = StrCat("gather/float32/checked,", FormatDims(x), ",");
+    const int64_t last = NumElements(indices) - 1;
+    const CheckRange axis = {-11, 10};
+    table.Add(name + "ends", CheckedGatherCase(x, indices, axis, {{5, 10}, {14, -11}}));
+    table.Add(name + "fault=high", CheckedGatherCase(x, indices, axis, {{last, 11}}));
+    table.Add(name + "fault=low", CheckedGatherCase(x, indices, axis, {{6, -12}}));
+    table.Add(name + "fault=two",
+              CheckedGatherCase(x, indices, axis, {{9, INT64_MIN}, {last, INT64_MAX}}));
+    table.Add(name + "fault=stricter", CheckedGatherCase(x, indices, {0, 10}, {{7, -1}}));
+  }
 }
 
 void AddGatherCases(CaseTable& table) {
@@ -285,6 +348,7 @@ void AddMovementCases(CaseTable& table) {
   AddTransposeCases(table);
   AddJoinCases(table);
   AddGatherCases(table);
+  AddCheckedGatherCases(table);
   AddScatterCases(table);
   table.Add("true_positions/bool/one", MaskCase(1, 1));
   table.Add("true_positions/bool/none", MaskCase(300, 0));

@@ -83,6 +83,7 @@ void RunStridedCopy(const Context& context, const Step& step, const StridedCopy&
 }
 
 void RunJoin(const Context& context, const Step& step, const Join& op) {
+  if (TryPadRows(context, step, op)) return;
   const View& y = step.outputs[0];
   CopyParts(context, step.inputs, [&](int64_t i, BoxCopy& box) {
     box.Set(context, step.inputs[i], op.boxes[i].flipped,

@@ -1,7 +1,9 @@
 // Gather. Where one index picks a whole contiguous row, rows move as they do in a table lookup;
-// otherwise the output is written line by line, an element at a time.
+// otherwise the output is written line by line, an element at a time. Each index is checked as it
+// is used, which lets RunSteps leave out a pass over them.
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 
 #include "kernels/cpu/indices.h"
@@ -53,35 +55,66 @@ Source SourceOf(const Context& context, const Step& step) {
   return source;
 }
 
+bool IsInside(int64_t index, int64_t size) {
+  return static_cast<uint64_t>(index) < static_cast<uint64_t>(size);
+}
+
 // Writes `count` items along the innermost axis, the first of which has index number `first`.
-using Line = void (*)(std::byte* to, const Source& source, const std::byte* from, int64_t first,
+// Returns false at a bad index.
+using Line = bool (*)(std::byte* to, const Source& source, const std::byte* from, int64_t first,
                       int64_t count, bool stream);
 
 template <typename Word, typename Index>
-void GatherWords(std::byte* to, const Source& source, const std::byte* from, int64_t first,
+bool PickAdjacentWords(std::byte* to, const std::byte* from, int64_t size, const Index* indices,
+                       int64_t count) {
+  const auto pick = [&](int64_t i, int64_t index) {
+    if (!IsInside(index, size)) [[unlikely]]
+      return false;
+    memcpy(to + i * sizeof(Word), from + index * sizeof(Word), sizeof(Word));
+    return true;
+  };
+  // Most clients send no negative index, so the first loop goes only up to one.
+  int64_t i = 0;
+  while (i + 4 <= count && pick(i, indices[i]) && pick(i + 1, indices[i + 1]) &&
+         pick(i + 2, indices[i + 2]) && pick(i + 3, indices[i + 3])) {
+    i += 4;
+  }
+  while (i < count && pick(i, FromStart(indices[i], size))) ++i;
+  return i == count;
+}
+
+template <typename Word, typename Index>
+bool GatherWords(std::byte* to, const Source& source, const std::byte* from, int64_t first,
                  int64_t count, bool /*stream*/) {
+  constexpr int64_t kWord = sizeof(Word), kTurn = 256;
   const Index* indices = static_cast<const Index*>(source.indices.data) + first;
   const Axis axis = source.axes[0];
   const int64_t size = source.size;
   const int64_t stride = source.stride;
-  if (axis.from == 0 && axis.index == 1 && stride == sizeof(Word)) {
-    // Most lines of the axis will be needed, and they come sooner in order.
-    for (int64_t at = 0; size <= 4 * count && at < size * stride; at += kLineBytes)
-      Prefetch(from, at);
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < count; ++i) {
-      memcpy(to + i * sizeof(Word), from + FromStart(indices[i], size) * sizeof(Word),
-             sizeof(Word));
+  if (axis.from == 0 && axis.index == 1 && stride == kWord) {
+    // If most of the axis is needed, the next one is fetched meanwhile, a part in each turn.
+    const int64_t next = source.axes[1].from;
+    const bool fetches = size <= 4 * count;
+    const int64_t share = !fetches ? 0 : (count <= kTurn ? size : DivideUp(size * kTurn, count));
+    for (int64_t i = 0, at = 0, end = 0; i < count; i += kTurn) {
+      end = std::min(size, end + share);
+      for (; at < end; at += kLineBytes / kWord) Prefetch(from, next + at * kWord);
+      if (!PickAdjacentWords<Word>(to + i * kWord, from, size, indices + i,
+                                   std::min(kTurn, count - i))) {
+        return false;
+      }
     }
-    return;
+    return true;
   }
   for (int64_t i = 0; i < count; ++i) {
     const int64_t index = FromStart(indices[i * axis.index], size);
-    memcpy(to + i * sizeof(Word), from + i * axis.from + index * stride, sizeof(Word));
+    if (!IsInside(index, size)) return false;
+    memcpy(to + i * kWord, from + i * axis.from + index * stride, kWord);
   }
+  return true;
 }
 
-void GatherLongItems(std::byte* to, const Source& source, const std::byte* from, int64_t first,
+bool GatherLongItems(std::byte* to, const Source& source, const std::byte* from, int64_t first,
                      int64_t count, bool stream) {
   const Axis axis = source.axes[0];
   const int64_t bytes = source.item_bytes;
@@ -92,13 +125,15 @@ void GatherLongItems(std::byte* to, const Source& source, const std::byte* from,
                            .ids = source.indices,
                            .ahead = RowsAhead(source.size, bytes)};
     // It gives up at a negative index.
-    if (BestMoveLoops().gather_rows(to, lookup, first, first + count, stream)) return;
+    if (BestMoveLoops().gather_rows(to, lookup, first, first + count, stream)) return true;
     FinishStreaming(stream);
   }
   for (int64_t i = 0; i < count; ++i) {
     const int64_t index = FromStart(source.indices[first + i * axis.index], source.size);
+    if (!IsInside(index, source.size)) return false;
     memcpy(to + i * bytes, from + i * axis.from + index * source.stride, bytes);
   }
+  return true;
 }
 
 Line ChooseLine(const Source& source) {
@@ -129,13 +164,26 @@ void ForEachLine(const Source& source, int64_t begin, int64_t end, Visitor visit
 
 }  // namespace
 
-void RunGather(const Context& context, const Step& step, const Gather& /*op*/) {
+bool GatherRepeatsCheck(const Step& check, const Step& gather) {
+  const auto* range = check.primitive.As<CheckRange>();
+  if (range == nullptr || gather.primitive.As<Gather>() == nullptr) return false;
+  const View& checked = check.inputs[0];
+  const View& indices = gather.inputs[Gather::kIndices];
+  const int64_t size = gather.inputs[Gather::kData].shape[1];
+  return range->lowest == -size && range->highest == size - 1 && !range->has_exception &&
+         checked.slot == indices.slot && checked.offset == indices.offset &&
+         checked.dtype == indices.dtype && checked.size() == indices.size();
+}
+
+std::optional<Fault> RunGather(const Context& context, const Step& step, const Gather& /*op*/) {
   const Source source = SourceOf(context, step);
   std::byte* y = context.data(step.outputs[0]);
   const int64_t bytes = source.item_bytes;
   const int64_t items = source.axes[0].size * source.axes[1].size * source.axes[2].size;
   const bool stream = context.ShouldStream(items * bytes);
   const int64_t piece_bytes = context.tuning.piece_bytes;
+  std::atomic<bool> bad_index = false;
+  const auto result = [&] { return bad_index ? std::optional(Fault{}) : std::nullopt; };
 
   if (bytes > piece_bytes) {
     const int64_t pieces_per_item = DivideUp(bytes, piece_bytes);
@@ -143,13 +191,14 @@ void RunGather(const Context& context, const Step& step, const Gather& /*op*/) {
       const int64_t item = piece / pieces_per_item;
       const int64_t at = piece % pieces_per_item * piece_bytes;
       ForEachLine(source, item, item + 1, [&](int64_t, const std::byte* from, int64_t i, int64_t) {
-        from += FromStart(source.indices[i], source.size) * source.stride;
-        BestMoveLoops().copy(y + item * bytes + at, from + at, std::min(piece_bytes, bytes - at),
-                             stream);
+        const int64_t index = FromStart(source.indices[i], source.size);
+        if (!IsInside(index, source.size)) return bad_index.store(true);
+        BestMoveLoops().copy(y + item * bytes + at, from + index * source.stride + at,
+                             std::min(piece_bytes, bytes - at), stream);
       });
       FinishStreaming(stream);
     });
-    return;
+    return result();
   }
 
   const Line line = ChooseLine(source);
@@ -159,10 +208,11 @@ void RunGather(const Context& context, const Step& step, const Gather& /*op*/) {
   context.ForEachRange(items, grain, [&](int64_t begin, int64_t end) {
     ForEachLine(source, begin, end,
                 [&](int64_t item, const std::byte* from, int64_t first, int64_t count) {
-                  line(y + item * bytes, source, from, first, count, stream);
+                  if (!line(y + item * bytes, source, from, first, count, stream)) bad_index = true;
                 });
     FinishStreaming(stream);
   });
+  return result();
 }
 
 }  // namespace tensord::cpu
