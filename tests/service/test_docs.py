@@ -56,7 +56,8 @@ def check_without_running(step):
 def test_its_dev_commands_exist(page):
     usage = subprocess.check_output([ROOT / "dev", "help"], text=True)
     commands = {"help", *re.findall(r"^  ([a-z-]+) ", usage, re.MULTILINE)}
-    suites = set(re.findall(r"\w+", re.search(r"peers:(.*?or all)", usage, re.DOTALL)[1]))
+    listed = re.search(r"^suites=\((.*)\)", (ROOT / "scripts/bench.sh").read_text(), re.MULTILINE)
+    suites = {*listed[1].split(), *re.findall(r"^  bench ([a-z]+)", usage, re.MULTILINE)}
     for command, word in re.findall(r"\./dev ([a-z][\w-]*)(?: ([a-z]\w*))?", PAGES[page]):
         assert command in commands, f"./dev has no command {command}"
         if word and command == "bench":
