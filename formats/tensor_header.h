@@ -25,6 +25,8 @@ struct TensorHeader {
   uint64_t version = 0;
   // Chunks come in the order of this, and among equals in the order of the inputs.
   int position = 0;
+  // Of an inline input that lies in shared memory: its number in the run's SharedRun.
+  int shared = -1;
 };
 
 // Fails unless `bytes`, which begin at element `first` of a bool tensor, are all 0 or 1.

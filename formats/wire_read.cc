@@ -105,10 +105,16 @@ absl::Status ReadValuesHeader(const Value& values, TensorHeader& header) {
 
 absl::Status ReadBytesHeader(const v1::Tensor& message, size_t bytes, TensorHeader& header) {
   if (!header.dtype) {
-    return Invalid("dtype is needed with ", message.chunked() ? "chunked" : "data",
+    const char* with_bytes = message.has_shared() ? "shared" : "data";
+    return Invalid("dtype is needed with ", message.chunked() ? "chunked" : with_bytes,
                    "; only values can do without");
   }
-  if (message.chunked()) {
+  if (message.has_shared()) {
+    if (const uint64_t given = message.shared().size_bytes(); given != 0 && given != bytes) {
+      return Invalid("shared.size_bytes is ", given, ", but ", *header.dtype,
+                     FormatDims(header.shape), " needs ", bytes);
+    }
+  } else if (message.chunked()) {
     if (bytes != 0) header.source = Source::kChunked;
   } else if (message.data().size() != bytes) {
     return Invalid("data has ", message.data().size(), " bytes, but ", *header.dtype,
@@ -210,9 +216,9 @@ absl::StatusOr<DType> ReadDType(std::string_view name) {
 
 absl::StatusOr<TensorHeader> ReadHeader(const v1::Tensor& message) {
   TensorHeader header;
-  const int sources =
-      message.has_values() + !message.data().empty() + message.chunked() + !message.ref().empty();
-  if (sources > 1) return Invalid("only one of values, data, chunked and ref may be set");
+  const int sources = message.has_values() + !message.data().empty() + message.chunked() +
+                      !message.ref().empty() + message.has_shared();
+  if (sources > 1) return Invalid("only one of values, data, chunked, ref and shared may be set");
   if (sources == 0 && IsAbsent(message)) return header;
   if (!message.dtype().empty()) {
     TD_ASSIGN_OR_RETURN(header.dtype, ReadDType(message.dtype()));
@@ -236,12 +242,15 @@ absl::StatusOr<TensorHeader> ReadHeader(const v1::Tensor& message) {
   } else if (bytes != 0) {
     return Invalid("shape ", FormatDims(shape), " has ", NumElements(shape),
                    NumElements(shape) == 1 ? " element" : " elements",
-                   ", but none of values, data, chunked and ref is set");
+                   ", but none of values, data, chunked, ref and shared is set");
   }
   return header;
 }
 
 absl::Status ReadElements(const v1::Tensor& message, const Tensor& into) {
+  if (message.has_shared()) {
+    return Invalid("shared is set, but only runs and PutTensor read shared memory");
+  }
   std::byte* next = into.data();
   if (message.has_values()) {
     TD_ASSIGN_OR_RETURN(const Shape nesting, Nesting(message.values(), "values"));
@@ -293,7 +302,7 @@ absl::Status ReadGraph(v1::RunRequest& request, Graph& graph, InputMessages& inp
   for (const v1::Tensor* input : inputs) {
     graph.inputs.push_back({.name = input->name(), .absent = IsAbsent(*input)});
   }
-  graph.outputs.assign(request.outputs().begin(), request.outputs().end());
+  for (const std::string& name : request.outputs()) graph.outputs.emplace_back(name);
   for (const std::string& name : request.store_as()) graph.kept.push_back(!name.empty());
   return absl::OkStatus();
 }

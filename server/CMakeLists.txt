@@ -1,4 +1,5 @@
 add_subdirectory(store)
+add_subdirectory(shared)
 add_subdirectory(schedule)
 add_subdirectory(telemetry)
 add_subdirectory(models)
@@ -20,7 +21,7 @@ endif()
 target_sources(tensord_allocator INTERFACE $<TARGET_OBJECTS:tensord_allocator>)
 
 # All of the server but its CUDA back end and its file system, which tests replace.
-add_library(tensord_main OBJECT main.cc)
+add_library(tensord_main OBJECT grpc_queue_order.cc main.cc)
 target_link_libraries(tensord_main PUBLIC
   tensord_allocator tensord_cpu tensord_ops tensord_options tensord_otlp tensord_rpc
   absl::random_random)

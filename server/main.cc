@@ -17,6 +17,7 @@
 #include "server/options.h"
 #include "server/quantities.h"
 #include "server/rpc/programs.h"
+#include "server/rpc/regions.h"
 #include "server/rpc/rpc_server.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/otlp.h"
@@ -155,6 +156,8 @@ class Supervisor {
 absl::Status Serve(const Options& options) {
   TD_ASSIGN_OR_RETURN(const std::unique_ptr<Access> access,
                       Access::Open(options.access, options.listen));
+  TD_ASSIGN_OR_RETURN(const std::unique_ptr<Regions> regions,
+                      Regions::Open(options.shared_memory, options.max_shared_memory));
   const std::unique_ptr<Workers> workers =
       cpu::StartWorkers(static_cast<int>(options.threads), options.time_slice);
   Usage usage;
@@ -172,7 +175,8 @@ absl::Status Serve(const Options& options) {
                              .max_outputs = static_cast<int64_t>(options.max_outputs),
                              .max_iterations = static_cast<int64_t>(options.max_iterations),
                              .optimize = options.optimize,
-                             .evaluator = cpu::Evaluate});
+                             .evaluator = cpu::Evaluate,
+                             .host_only = gpus.all.empty()});
   Store store(options.max_tensors, &usage);
   Programs programs(options.max_programs, &usage);
   Placement placement(*cpu, workers->size(), gpus.all, gpus.why_none);
@@ -203,6 +207,7 @@ absl::Status Serve(const Options& options) {
                              options.max_receive_memory, options.min_transfer_rate},
                   .streams = streams,
                   .swollen = swollen,
+                  .regions = *regions,
                   .models = models.get(),
                   .data = data.get(),
                   .slow_request = options.slow_request,
@@ -231,6 +236,7 @@ absl::Status Serve(const Options& options) {
       const auto [waiting, batches, joined_runs, failed] = scheduler.batch_counts();
       gauges.batching = {waiting, batches, joined_runs, failed};
       gauges.open_calls = server->open_calls();
+      gauges.shared_memory_bytes = regions->mapped_bytes();
       if (models != nullptr) gauges.models = CountModels(*models);
       if (data != nullptr) {
         const auto [bytes, entries, damaged] = data->totals();

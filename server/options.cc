@@ -38,6 +38,10 @@ Reader ByTokens(const Options& o, Reader reader, const char* with, const char* w
   return reader;
 }
 
+Reader Folder(std::string& to) {
+  return {"FOLDER", "a folder", [&to](const std::string& text) { return to = text, true; }};
+}
+
 bool ParseDevices(const std::string& text, DeviceChoice& to) {
   to = {};
   if (text == "auto") return true;
@@ -67,10 +71,11 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
   constexpr uint64_t kHuge = uint64_t{1} << 60;
   const Reader devices = {"LIST", "auto, cpu, cuda, or a list such as cuda:0,cuda:1",
                           [&o](const std::string& text) { return ParseDevices(text, o.devices); }};
-  const Reader folder = {"FOLDER", "a folder",
-                         [&o](const std::string& text) { return o.model_dir = text, true; }};
-  const Reader data_folder = {"FOLDER", "a folder",
-                              [&o](const std::string& text) { return o.data_dir = text, true; }};
+  const Reader shared_folder = {"FOLDER", "a folder, and needs --listen unix:PATH",
+                                [&o](const std::string& text) {
+                                  o.shared_memory = text;
+                                  return text.empty() || o.listen.starts_with("unix:");
+                                }};
   return {
       {"Addresses", "listen", "127.0.0.1:50051", Address(o.listen, false),
        "Where to serve gRPC: HOST:PORT or unix:PATH. Port 0 picks a free one. Beyond loopback it "
@@ -113,15 +118,21 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
        "Closes a connection that has had no call for so long; clients connect again. 0: never. "
        "auto: 5m with tokens, and else 0."},
 
-      {"Models", "model-dir", "", folder,
+      {"Models", "model-dir", "", Folder(o.model_dir),
        "Loads the .onnx, .json and .safetensors files there, and the models in Triton's layout. "
        "SIGHUP loads what has changed."},
 
-      {"Durability", "data-dir", "", data_folder,
+      {"Durability", "data-dir", "", Folder(o.data_dir),
        "Keeps durable tensors and programs there, and serves them again after a restart."},
       {"Durability", "max-data-size", "1TiB", Size(o.max_data_size, kKiB, kHuge),
        "The files of all durable tensors and programs. Logs and folding may take twice as much "
        "again."},
+
+      {"Shared memory", "shared-memory", "", shared_folder,
+       "Lets clients on a Unix socket pass tensors through the files of this folder, such as "
+       "/dev/shm."},
+      {"Shared memory", "max-shared-memory", "16GiB", Size(o.max_shared_memory, kKiB, kHuge),
+       "The regions that are mapped at one time."},
 
       {"Resources", "threads", "auto", Count(o.threads, 4096, available_threads),
        "Threads that compute. auto: what the affinity mask and the cgroup allow."},
@@ -155,7 +166,7 @@ std::vector<Flag> Flags(Options& o, int available_threads) {
       {"Limits", "max-resident-memory", "auto", Size(o.max_resident_memory, kKiB, kHuge, 0),
        "The part of --max-memory that resident tensors and programs may hold. auto: 15/16."},
       {"Limits", "max-streams", "16384", Count(o.max_streams, 1 << 24),
-       "RunStream and ModelStreamInfer calls that are open."},
+       "RunStream, ModelStreamInfer and ShareMemory calls that are open."},
       {"Limits", "max-requests", "4096", Count(o.max_requests, 1 << 24),
        "Runs and loads under way at one time, those that wait included."},
       {"Limits", "max-rank", "16", Count(o.max_rank, 16), "Axes of a run's input or output."},
@@ -318,6 +329,7 @@ std::map<std::string, uint64_t> Options::Limits() const {
   };
   if (max_gpu_memory != 0) limits["max-gpu-memory"] = max_gpu_memory;
   if (!data_dir.empty()) limits["max-data-size"] = max_data_size;
+  if (!shared_memory.empty()) limits["max-shared-memory"] = max_shared_memory;
   return limits;
 }
 

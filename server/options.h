@@ -29,6 +29,8 @@ struct Options {
   TransportLimits transport;
   std::string data_dir;  // Empty for none.
   uint64_t max_data_size = 0;
+  std::string shared_memory;  // Empty for none.
+  uint64_t max_shared_memory = 0;
 
   uint64_t threads = 0;
   DeviceChoice devices;

@@ -5,14 +5,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <fstream>
 #include <string>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
+#include "kernels/tensor/cgroup.h"
 
 namespace tensord {
 
@@ -44,19 +42,10 @@ std::optional<absl::Duration> ParseDuration(std::string_view text) {
 
 uint64_t AvailableMemory() {
   uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGE_SIZE);
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    // "0::/path" in version 2, and "4:memory:/path" in version 1.
-    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3 || !(fields[1].empty() || fields[1] == "memory")) continue;
-    const std::filesystem::path root = std::filesystem::path("/sys/fs/cgroup") / fields[1];
-    const char* file = fields[1].empty() ? "memory.max" : "memory.limit_in_bytes";
-    for (auto group = std::filesystem::path(fields[2]).relative_path();;
-         group = group.parent_path()) {
-      uint64_t limit = 0;
-      if (std::ifstream(root / group / file) >> limit) bytes = std::min(bytes, limit);
-      if (group.empty()) break;
-    }
+  for (const Cgroup& group : CgroupsOf("memory")) {
+    const char* file = group.v2 ? "/memory.max" : "/memory.limit_in_bytes";
+    uint64_t limit = 0;
+    if (std::ifstream(group.folder + file) >> limit) bytes = std::min(bytes, limit);
   }
   return bytes;
 }

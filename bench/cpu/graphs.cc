@@ -34,24 +34,31 @@ struct Engine {
     return values;
   }
 
+  Detached Start(Values& values, std::shared_ptr<const Binding> first,
+                 const ExecutionContext& context,
+                 std::optional<absl::StatusOr<Tensors>>& outputs) const {
+    outputs = co_await Execute(*plan, values, std::move(first), context);
+  }
+
   // What the server does for a repeated call of a program, from the lookup of its binding on.
-  Detached Start(std::optional<absl::StatusOr<Tensors>>& outputs) {
+  absl::Status Run(Tensors& into) {
     Values values = Inputs();
+    TD_ASSIGN_OR_RETURN(std::shared_ptr<const Binding> first, plans.Bind(*plan, 0, values));
     Reservation reservation;
     Timing timing;
     const ExecutionContext context{plans, *device, true, cancellation, reservation, timing};
-    outputs = co_await Execute(*plan, values, nullptr, context);
-  }
-
-  absl::StatusOr<Tensors> Run() {
+    if (CanExecuteAtOnce(*plan, values, *first, context)) {
+      return ExecuteAtOnce(*plan, values, std::move(first), context, into);
+    }
     std::optional<absl::StatusOr<Tensors>> outputs;
-    Start(outputs);
+    Start(values, std::move(first), context, outputs);
     while (!outputs) caller.RunPosted();
-    return *std::move(outputs);
+    TD_ASSIGN_OR_RETURN(into, *std::move(outputs));
+    return absl::OkStatus();
   }
 
   const Registry ops = AllOps();
-  PlanCache plans{ops, {.evaluator = cpu::Evaluate}};
+  PlanCache plans{ops, {.evaluator = cpu::Evaluate, .host_only = true}};
   const std::unique_ptr<Workers> pool;
   CallerTakesJobs caller{*pool};
   const std::unique_ptr<Device> device = cpu::OpenDevice(caller);
@@ -125,13 +132,15 @@ const char* GraphCompile() {
 const char* GraphBind() { return engine->Say(Bind(*engine->plan, 0, engine->Inputs()).status()); }
 
 const char* GraphRunAndKeep() {
-  const absl::StatusOr<Tensors> results = engine->Run();
-  engine->results = results.value_or(Tensors());
-  return engine->Say(results.status());
+  engine->results.clear();
+  return engine->Say(engine->Run(engine->results));
 }
 
 // Allocates the outputs, computes them and frees them.
-void GraphRun() { engine->Run().IgnoreError(); }
+void GraphRun() {
+  Tensors outputs;
+  engine->Run(outputs).IgnoreError();
+}
 
 // Of a kept result. Returns its elements, or null if there is no such result.
 const void* GraphResult(size_t index, const char** dtype, int64_t* size) {

@@ -79,12 +79,15 @@ int main(int argc, char** argv) {
       CheckUnderLoad(args[1], number, seconds);
     } else if (counted && args.size() == 4 && args[0] == "update") {
       MeasureUpdates(args[1], number, seconds);
+    } else if (timed && args.size() == 3 && args[0] == "shared-memory") {
+      MeasureSharedMemory(args[1], seconds);
     } else if (timed && args.size() <= 4 && args[0] == "gpu-latency") {
       MeasureGpuLatency(args[1], args.size() == 4 ? args[3] : "", seconds);
     } else if (timed && args.size() == 3 && args[0] == "gpu-throughput") {
       MeasureGpuThroughput(args[1], seconds);
     } else {
       std::cerr << "usage: tensord-load serving SERVER SECONDS_A_ROW SERVER_PID ECHO\n"
+                   "       tensord-load shared-memory SERVER SECONDS\n"
                    "       tensord-load check SERVER SECONDS CLIENTS\n"
                    "       tensord-load update SERVER SECONDS_A_ROW TABLE_MIB\n"
                    "       tensord-load gpu-latency SERVER SECONDS [ECHO]\n"

@@ -17,6 +17,8 @@ namespace tensord::bench {
 
 // Latency and throughput beside the echo, and the memory of the server whose process is `pid`.
 void MeasureServing(const std::string& server, const std::string& echo, int pid, double seconds);
+// A large run through shared memory beside the stream, both on the Unix socket of `server`.
+void MeasureSharedMemory(const std::string& server, double seconds);
 // A tiny run on resident tensors, on each GPU beside the CPU, and beside `echo` unless that is "".
 void MeasureGpuLatency(const std::string& server, const std::string& echo, double seconds);
 // Large tensors to and from each device, and lookups from many clients.

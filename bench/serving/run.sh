@@ -8,3 +8,6 @@ start_server "$root/build/bin/tensord-echo"
 echo_address=$server_address
 start_server "$root/build/bin/tensord" --devices cpu --listen 127.0.0.1:0 --metrics-listen off
 "$root/build/bin/tensord-load" serving "$server_address" "${1:-12}" "$server_pid" "$echo_address"
+start_server "$root/build/bin/tensord" --devices cpu --listen "unix:$server_logs/socket" \
+  --metrics-listen off --shared-memory /dev/shm
+"$root/build/bin/tensord-load" shared-memory "$server_address" "${1:-12}"

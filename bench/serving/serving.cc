@@ -1,4 +1,7 @@
-// The server beside a bare echo, through one client, in alternating rounds.
+// The server beside a bare echo, and shared memory beside its stream, through one client.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <fstream>
 #include <functional>
 #include <semaphore>
@@ -7,11 +10,11 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "bench/serving/load.h"
+#include "bench/serving/rounds.h"
 
 namespace tensord::bench {
 namespace {
 
-constexpr int kRounds = 7;
 constexpr int kRunsPerMessage = 64;
 constexpr double kMiB = 1 << 20;
 
@@ -30,6 +33,13 @@ v1::RunRequest Halve(const std::vector<float>& x, bool chunked) {
   SetNumber(run, "scale", 0.5);
   AddInput(run, "float32", {std::ssize(x)}, chunked ? "" : Bytes(x));
   return run;
+}
+
+// 64 MiB.
+std::vector<float> Large(float factor) {
+  std::vector<float> x(size_t{16} << 20);
+  for (size_t i = 0; i < x.size(); ++i) x[i] = factor * static_cast<float>(i % 100003);
+  return x;
 }
 
 int CountIn(absl::Cord reply, std::string_view expected) {
@@ -163,48 +173,80 @@ void MeasureServing(const std::string& server, const std::string& echo, int pid,
                kRounds);
   MeasureMemory(*ours.channel, pid);
 
-  std::vector<float> large(size_t{16} << 20);
-  for (size_t i = 0; i < large.size(); ++i) large[i] = static_cast<float>(i % 100003);
-  std::vector<float> halved = large;
-  for (float& element : halved) element /= 2;
+  const std::vector<float> large = Large(1);
   Expect(
       RunOnStream(*ours.channel, ChunkedRun(Halve(large, true), Bytes(large))).outputs(0).data() ==
-          Bytes(halved),
+          Bytes(Large(0.5)),
       "the right large result");
 
-  const auto row = [&](const char* what, int decimals,
-                       const std::function<double(Side&, double)>& measure) {
-    const double round = seconds / (2 * kRounds + 2);
-    std::vector<double> mine;
-    std::vector<double> beside;
-    std::vector<double> ratios;
-    for (int i = -1; i < kRounds; ++i) {  // The first round only warms up.
-      const double a = measure(ours, round);
-      const double b = measure(theirs, round);
-      if (i < 0) continue;
-      mine.push_back(a);
-      beside.push_back(b);
-      ratios.push_back(a / b);
-    }
-    absl::PrintF("| %s | %.*f | %.*f | %.2f (%.2f to %.2f) |\n", what, decimals, Median(mine),
-                 decimals, Median(beside), Median(ratios), std::ranges::min(ratios),
-                 std::ranges::max(ratios));
-    (void)std::fflush(stdout);
+  const auto row = [&](const Row& row, const auto& measure) {
+    Compare(row, seconds, std::bind_front(measure, std::ref(ours)),
+            std::bind_front(measure, std::ref(theirs)));
   };
-  row("tiny `Run`: median latency, µs", 1,
+  row({"tiny `Run`: median latency, µs", "tiny run latency", 1, /*is_time=*/true},
       [&](Side& side, double time) { return MedianLatencyUs(side, request, time); });
-  row("tiny `Run`: calls a second at 64 in flight", 0,
+  row({"tiny `Run`: calls a second at 64 in flight", "tiny runs a second"},
       [&](Side& side, double time) { return CallsPerSecond(side, request, time); });
-  row("tiny runs a second, 64 to a message, beside the echo's messages", 0,
+  row({"tiny runs a second, 64 to a message, beside the echo's messages", "streamed tiny runs"},
       [&](Side& side, double time) { return StreamedPerSecond(side, run, time); });
-  row("64 MiB through `scale`, runs back to back, GB/s", 2,
+  row({"64 MiB through `scale`, runs back to back, GB/s", "64 MiB stream", 2},
       [&](Side& side, double time) { return GigabytesPerSecond(side, large, 3, time); });
-  row("64 MiB through `scale`, one run at a time, GB/s", 2,
+  row({"64 MiB through `scale`, one run at a time, GB/s", "64 MiB stream", 2},
       [&](Side& side, double time) { return GigabytesPerSecond(side, large, 1, time); });
 
   std::this_thread::sleep_for(std::chrono::seconds(5));
   absl::PrintF("| idle, 5 s after all this: resident memory | %.1f MiB | | |\n",
                StatusMiB(pid, "VmRSS:"));
+}
+
+void MeasureSharedMemory(const std::string& server, double seconds) {
+  Side side{Channel::Open(server), kRun, kRunStream, "", false};
+  const std::vector<float> x = Large(1);
+  const size_t bytes = Bytes(x).size();
+  const auto info = Parse<v1::GetServerInfoResponse>(
+      side.channel->Call("/tensord.v1.TensorService/GetServerInfo", absl::Cord()));
+  std::string path = info.shared_memory() + "/tensord-load-XXXXXX";
+  const int file = mkstemp(path.data());
+  Expect(file >= 0, "a file in the server's --shared-memory");
+  const absl::Cleanup remove = [&] { unlink(path.c_str()); };
+  Expect(ftruncate(file, static_cast<off_t>(2 * bytes)) == 0, "room for the file");
+  void* memory = mmap(nullptr, 2 * bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  Expect(memory != MAP_FAILED && close(file) == 0, "the file to be mapped");
+  float* const y = std::ranges::copy(x, static_cast<float*>(memory)).out;
+
+  const auto lease = side.channel->OpenStream("/tensord.v1.TensorService/ShareMemory");
+  v1::ShareMemoryRequest share;
+  share.set_file(path.substr(path.rfind('/') + 1));
+  lease->Write(Wire(share));
+  const auto shared = Parse<v1::ShareMemoryResponse>(lease->Read().value_or(absl::Cord()));
+  v1::RunRequest run = Halve(x, /*chunked=*/true);
+  run.mutable_inputs(0)->clear_chunked();
+  run.mutable_inputs(0)->mutable_shared()->set_region(shared.region());
+  v1::SharedBytes& room = *run.add_shared_outputs();
+  room.set_region(shared.region());
+  room.set_offset(bytes);
+  room.set_size_bytes(bytes);
+  const absl::Cord request = Wire(run);
+  side.channel->Call(kRun, request);
+  Expect(std::ranges::equal(absl::MakeSpan(y, x.size()), Large(0.5)), "the right shared result");
+
+  // As on the stream, the last element of each MiB is checked.
+  const auto through_memory = [&](double time) {
+    constexpr size_t kStep = kChunk / sizeof(float);
+    const double start = Now();
+    double done = 0;
+    for (; Now() < start + time; done += static_cast<double>(bytes)) {
+      side.channel->Call(kRun, request);
+      for (size_t i = kStep - 1; i < x.size(); i += kStep) {
+        Expect(std::exchange(y[i], -1) == x[i] / 2, "the right shared result");
+      }
+    }
+    return 1e-9 * done / (Now() - start);
+  };
+  Compare({"64 MiB through `scale` in shared memory, beside a stream on the same Unix socket, GB/s",
+           "shared memory", 2},
+          seconds, through_memory,
+          [&](double time) { return GigabytesPerSecond(side, x, 3, time); });
 }
 
 }  // namespace tensord::bench

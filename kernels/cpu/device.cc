@@ -47,16 +47,23 @@ std::string ProcessorName() {
 class Slots {
  public:
   // Takes the job's inputs.
-  absl::Status Fill(const Binding& binding, Tensors& inputs) {
+  absl::Status Fill(Job& job) {
+    const Binding& binding = *job.binding;
+    Tensors& inputs = job.inputs;
     buffers_.resize(binding.slots.size());
     data_.resize(binding.slots.size());
     for (int i = 0; i < binding.num_inputs; ++i) {
       if (inputs[i].buffer != nullptr) data_[i] = inputs[i].data();
       buffers_[i] = std::move(inputs[i].buffer);
     }
+    for (size_t i = 0; i < job.output_memory.size(); ++i) {
+      if (job.output_memory[i] != nullptr) buffers_[binding.outputs[i].slot] = job.output_memory[i];
+    }
     for (size_t i = binding.num_inputs; i < binding.slots.size(); ++i) {
       const Slot& slot = binding.slots[i];
-      if (slot.reuses_input >= 0 && MayOverwrite(binding, slot.reuses_input)) {
+      if (buffers_[i] != nullptr) {
+        data_[i] = buffers_[i]->data();
+      } else if (slot.reuses_input >= 0 && MayOverwrite(binding, slot.reuses_input)) {
         buffers_[i] = buffers_[slot.reuses_input];
         data_[i] = data_[slot.reuses_input];
       } else {
@@ -69,13 +76,11 @@ class Slots {
 
   absl::Span<std::byte* const> data() const { return data_; }
 
-  Tensor TensorAt(const View& view) const {
-    const BufferPtr& buffer = buffers_[view.slot];
-    const auto start = static_cast<size_t>(data_[view.slot] - buffer->data());
-    return {.dtype = view.dtype,
-            .shape = view.shape,
-            .buffer = buffer,
-            .offset = start + view.byte_offset()};
+  void Show(const View& view, Tensor& tensor) const {
+    tensor.dtype = view.dtype;
+    tensor.shape = view.shape;
+    tensor.buffer = buffers_[view.slot];
+    tensor.offset = (data_[view.slot] - tensor.buffer->data()) + view.byte_offset();
   }
 
  private:
@@ -124,9 +129,16 @@ class CpuDevice final : public Device {
       Post(std::move(job), std::move(done));
       return;
     }
+    JobResult result;
+    RunAtOnce(job, result);
     ++depth;
-    std::move(done)(Execute(job, nullptr, Clock::now()));
+    std::move(done)(std::move(result));
     --depth;
+  }
+
+  bool RunsAtOnce(const Binding& binding) const override { return IsSmall(binding); }
+  void RunAtOnce(Job& job, JobResult& result) override {
+    Execute(job, nullptr, Clock::now(), result);
   }
 
   void Trim() override { TrimHostMemory(kMostIdleTime); }
@@ -146,7 +158,8 @@ class CpuDevice final : public Device {
              [this, bytes, job = std::move(job), done = std::move(done),
               submitted = Clock::now()]() mutable {
                const Clock::time_point start = Clock::now();
-               JobResult result = Execute(job, &workers_, start);
+               JobResult result;
+               Execute(job, &workers_, start, result);
                result.timing.queue += absl::FromChrono(start - submitted);
                queue_depth_.fetch_sub(1, std::memory_order_relaxed);
                queued_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
@@ -157,8 +170,7 @@ class CpuDevice final : public Device {
   }
 
   // Leaves the job holding no buffer.
-  JobResult Execute(Job& job, Workers* workers, Clock::time_point start) {
-    JobResult result;
+  void Execute(Job& job, Workers* workers, Clock::time_point start, JobResult& result) {
     result.status = job.stopped() ? job.cancellation->status() : Compute(job, workers, result);
     job.inputs.clear();
     std::chrono::nanoseconds spent = Clock::now() - start;
@@ -169,20 +181,19 @@ class CpuDevice final : public Device {
     }
     result.timing.compute = absl::FromChrono(spent);
     busy_nanoseconds_.fetch_add(spent.count(), std::memory_order_relaxed);
-    return result;
   }
 
   absl::Status Compute(Job& job, Workers* workers, JobResult& result) const {
     const Binding& binding = *job.binding;
     Slots slots;
-    TD_RETURN_IF_ERROR(slots.Fill(binding, job.inputs));
+    TD_RETURN_IF_ERROR(slots.Fill(job));
     const Context context = {.slots = slots.data(),
                              .tuning = tuning_,
                              .workers = workers,
                              .cancellation = job.cancellation};
     TD_RETURN_IF_ERROR(RunSteps(context, binding, job.time_steps ? &result.step_seconds : nullptr));
     result.outputs.reserve(binding.outputs.size());
-    for (const View& view : binding.outputs) result.outputs.push_back(slots.TensorAt(view));
+    for (const View& view : binding.outputs) slots.Show(view, result.outputs.emplace_back());
     return absl::OkStatus();
   }
 

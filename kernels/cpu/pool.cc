@@ -3,7 +3,6 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <chrono>
 #include <system_error>
@@ -14,6 +13,7 @@
 #include "hwy/cache_control.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/fair_queue.h"
+#include "kernels/cpu/parallel_loop.h"
 
 namespace tensord::cpu {
 
@@ -53,63 +53,6 @@ bool SpinUntil(Condition condition) {
     if (waited >= kBusyTime) std::this_thread::yield();
   }
 }
-
-// One call of ParallelFor. Its pieces are dealt into lanes of neighbours: each thread starts on a
-// lane of its own, which keeps its memory accesses sequential, and then takes from the others.
-class Loop {
- public:
-  Loop(int64_t count, int threads, absl::FunctionRef<void(int64_t)> piece)
-      : piece_(piece),
-        seats_(static_cast<int>(std::min<int64_t>(count, threads)) - 1),
-        lane_count_(std::min(seats_ + 1, kMostLanes)) {
-    int64_t begin = 0;
-    for (int i = 0; i < lane_count_; ++i) {
-      lanes_[i].next.store(begin, std::memory_order_relaxed);
-      begin += (count - begin) / (lane_count_ - i);
-      lanes_[i].end = begin;
-    }
-  }
-
-  // Runs pieces until none is left to start, or until `leave` says so.
-  template <typename Leave>
-  void Work(int first_lane, Leave leave) {
-    for (int i = 0; i < lane_count_; ++i) {
-      Lane& lane = lanes_[(first_lane + i) % lane_count_];
-      while (lane.next.load(std::memory_order_relaxed) < lane.end) {
-        if (leave()) return;
-        const int64_t index = lane.next.fetch_add(1, std::memory_order_relaxed);
-        if (index < lane.end) piece_(index);
-      }
-    }
-    dealt_.store(true, std::memory_order_relaxed);
-  }
-
-  int free_seats() const { return dealt_.load(std::memory_order_relaxed) ? 0 : seats_ - helpers_; }
-  bool has_helpers() const { return helpers_ != 0; }
-  // Whether a helper has had to leave its seat. Under the pool's lock.
-  bool has_long_piece() const { return has_long_piece_; }
-  void set_has_long_piece() { has_long_piece_ = true; }
-  // Returns the helper's first lane.
-  int Join() { return ++helpers_; }
-  // Returns whether this was the last helper. The loop may be gone as soon as that one has left.
-  bool Leave() { return --helpers_ == 0; }
-
- private:
-  static constexpr int kMostLanes = 32;
-
-  struct alignas(64) Lane {
-    std::atomic<int64_t> next;
-    int64_t end = 0;
-  };
-
-  std::array<Lane, kMostLanes> lanes_;
-  const absl::FunctionRef<void(int64_t)> piece_;
-  const int seats_;
-  const int lane_count_;
-  std::atomic<int> helpers_ = 0;
-  std::atomic<bool> dealt_ = false;
-  bool has_long_piece_ = false;
-};
 
 // It has `size` seats, and only a thread with a seat works. A task that pauses keeps its thread and
 // leaves its seat to a spare one.
@@ -151,7 +94,7 @@ class Pool final : public Workers {
       for (int64_t i = 0; i < count; ++i) piece(i);
       return;
     }
-    Loop loop(count, size_, piece);
+    ParallelLoop loop(count, size_, piece);
     {
       const absl::MutexLock lock(mutex_);
       loops_.push_back(&loop);
@@ -189,7 +132,7 @@ class Pool final : public Workers {
     Clock::time_point since;
     std::chrono::nanoseconds charged{};  // Since it last got a seat.
     std::chrono::nanoseconds paused{};
-    Loop* helped = nullptr;
+    ParallelLoop* helped = nullptr;
     bool seated = true;
   };
 
@@ -226,7 +169,7 @@ class Pool final : public Workers {
       if (flow != nullptr) {
         RunTask(*flow);
         worth_spinning = true;
-      } else if (Loop* loop = OpenLoop()) {
+      } else if (ParallelLoop* loop = OpenLoop()) {
         if (!Help(*loop)) return true;
         worth_spinning = true;
       } else if (stopping_) {
@@ -332,14 +275,14 @@ class Pool final : public Workers {
     paused.wake.Signal();
   }
 
-  Loop* OpenLoop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    const auto open =
-        std::ranges::find_if(loops_, [](const Loop* loop) { return loop->free_seats() > 0; });
+  ParallelLoop* OpenLoop() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const auto open = std::ranges::find_if(
+        loops_, [](const ParallelLoop* loop) { return loop->free_seats() > 0; });
     return open == loops_.end() ? nullptr : *open;
   }
 
   // Returns whether the thread still has its seat.
-  bool Help(Loop& loop) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  bool Help(ParallelLoop& loop) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const int lane = loop.Join();
     Recruit(loop);
     mutex_.unlock();
@@ -354,7 +297,7 @@ class Pool final : public Workers {
   }
 
   // Each thread wakes at most two, so that no one of them pays for waking all.
-  void Recruit(const Loop& loop) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void Recruit(const ParallelLoop& loop) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     for (int i = std::min(2, loop.free_seats() - spinning_); i > 0; --i) wake_.Signal();
   }
 
@@ -380,7 +323,7 @@ class Pool final : public Workers {
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
   int paused_ ABSL_GUARDED_BY(mutex_) = 0;
   int waiting_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::vector<Loop*> loops_ ABSL_GUARDED_BY(mutex_);
+  std::vector<ParallelLoop*> loops_ ABSL_GUARDED_BY(mutex_);
   // Threads that will look for work again without being woken.
   int spinning_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

@@ -7,12 +7,9 @@
 #include <fstream>
 #include <limits>
 #include <thread>
-#include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/tensor/cgroup.h"
 
 namespace tensord::cpu {
 namespace {
@@ -44,20 +41,9 @@ int AffinityProcessors() {
 
 std::optional<int> CgroupProcessors(const std::string& root) {
   std::optional<int> tightest;
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() != 3) continue;
-    const std::string& controllers = fields[1];
-    const bool v2 = controllers.empty();
-    if (!v2 && !absl::StrContains(absl::StrCat(",", controllers, ","), ",cpu,")) continue;
-    // A container may see the host's path while its own group is mounted at the top, which the
-    // walk reaches last.
-    for (std::string path = fields[2];; path.resize(path.rfind('/'))) {
-      const auto quota = ReadQuota(absl::StrCat(root, "/sys/fs/cgroup/", controllers, path), v2);
-      if (quota && (!tightest || *quota < *tightest)) tightest = quota;
-      if (!absl::StrContains(path, '/')) break;
-    }
+  for (const Cgroup& group : CgroupsOf("cpu", root)) {
+    const std::optional<int> quota = ReadQuota(group.folder, group.v2);
+    if (quota && (!tightest || *quota < *tightest)) tightest = quota;
   }
   return tightest;
 }

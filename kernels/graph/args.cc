@@ -1,6 +1,8 @@
 #include "kernels/graph/args.h"
 
 #include <algorithm>
+#include <cstdlib>
+#include <iostream>
 
 #include "absl/strings/str_join.h"
 #include "kernels/tensor/element.h"
@@ -110,7 +112,14 @@ absl::StatusOr<Argument> ReadSetting(const Parameter& parameter, const Tensor& t
 
 const Argument& Args::Get(std::string_view name) const {
   const std::vector<Parameter>& parameters = schema_.parameters();
-  return arguments_.at(std::ranges::find(parameters, name, &Parameter::name) - parameters.begin());
+  const auto found = std::ranges::find(parameters, name, &Parameter::name);
+  if (found == parameters.end()) {
+    // No request can cause this, only a lowering that disagrees with its schema.
+    std::cerr << schema_.name() << ": its lowering reads \"" << name
+              << "\", but its schema has only " << schema_.ParameterNames() << '\n';
+    std::abort();
+  }
+  return arguments_[found - parameters.begin()];
 }
 
 bool Args::Has(std::string_view name) const { return Get(name).index() != 0; }

@@ -2,6 +2,8 @@
 #define TENSORD_KERNELS_RUNTIME_CANCELLATION_H_
 
 #include <atomic>
+#include <cstdint>
+#include <ctime>
 
 #include "absl/status/status.h"
 #include "absl/time/clock.h"
@@ -12,7 +14,8 @@ namespace tensord {
 // Tells work that nobody waits for it any more. Thread-safe.
 class Cancellation {
  public:
-  explicit Cancellation(absl::Time deadline = absl::InfiniteFuture()) : deadline_(deadline) {}
+  explicit Cancellation(absl::Time deadline = absl::InfiniteFuture())
+      : deadline_(deadline), deadline_second_(absl::ToUnixSeconds(deadline)) {}
 
   void Cancel() { cancelled_.store(true, std::memory_order_relaxed); }
 
@@ -27,9 +30,14 @@ class Cancellation {
   }
 
  private:
-  bool late() const { return deadline_ != absl::InfiniteFuture() && absl::Now() >= deadline_; }
+  // The clock of whole seconds is several times cheaper to read, and at most a tick behind.
+  bool late() const {
+    return deadline_second_ != INT64_MAX && std::time(nullptr) + 1 >= deadline_second_ &&
+           absl::Now() >= deadline_;
+  }
 
   const absl::Time deadline_;
+  const int64_t deadline_second_;
   std::atomic<bool> cancelled_ = false;
 };
 

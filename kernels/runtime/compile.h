@@ -22,7 +22,7 @@ struct PlanOptions {
   int64_t max_iterations = 1000000;  // Of all the loops and scans of one run.
   bool optimize = true;
   Evaluator evaluator = nullptr;
-  // As in BuildOptions. Only programs set them.
+  // As in BuildOptions.
   bool host_only = false;
   Precision precision = Precision::kFloat32;
 };

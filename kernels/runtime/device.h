@@ -30,6 +30,9 @@ struct Job {
   Tensors inputs;
   // For each output: whether it is wanted in host memory rather than on the job's device.
   absl::InlinedVector<bool, 8> to_host;
+  // For the first outputs, unless null: memory for the whole slot of each, in place of a new
+  // buffer. Only for the CPU. Outlives the job.
+  absl::Span<const BufferPtr> output_memory;
   // May be null. Outlives the job.
   const Cancellation* cancellation = nullptr;
   bool time_steps = false;
@@ -84,6 +87,13 @@ class Device {
   // `job.binding` has passed kernels().Check. A stopped job is dropped if it has not begun, and
   // ends as soon as it safely can if it has.
   virtual void Submit(Job job, JobDone done) = 0;
+
+  // Whether such a job is over sooner than another thread could take it. Then RunAtOnce may stand
+  // in for Submit.
+  virtual bool RunsAtOnce(const Binding& /*binding*/) const { return false; }
+  virtual void RunAtOnce(Job& /*job*/, JobResult& result) {
+    result.status = absl::InternalError("this device runs nothing at once");
+  }
 
   // Gives back memory that was kept for reuse and has lain idle. Called about once a second.
   virtual void Trim() {}

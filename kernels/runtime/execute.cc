@@ -69,7 +69,7 @@ Values NewValues(const Plan& plan) {
 }
 
 size_t HostBytes(const Plan& plan, size_t segment, const Binding& binding, bool on_host) {
-  return HostBytes(binding, OutputsToHost(plan, segment, binding), on_host);
+  return HostBytes(binding, on_host ? ToHost() : OutputsToHost(plan, segment, binding), on_host);
 }
 
 Task<absl::StatusOr<Tensor>> Fetch(const Tensor& tensor, Reservation& reservation) {
@@ -144,6 +144,7 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
         binding = context_.rewrite_last(std::move(binding));
         job.to_host.resize(binding->outputs.size(), false);
       }
+      if (&plan == outermost) job.output_memory = context_.output_memory;
       job.binding = std::move(binding);
       for (const int value : segment.inputs) job.inputs.push_back(values[value]);
       // As RunJob, whose coroutine would cost a tiny run a tenth of its time.
@@ -158,6 +159,19 @@ Task<absl::StatusOr<Tensors>> Execution::RunPlan(const Plan& plan, Values& value
     }
     for (const int value : segment.expiring) values[value] = {};
   }
+}
+
+absl::Status Execution::RunAtOnce(const Plan& plan, const Values& values,
+                                  std::shared_ptr<const Binding> binding, Tensors& outputs) {
+  Job job{.binding = std::move(binding), .output_memory = context_.output_memory};
+  job.inputs.reserve(job.binding->num_inputs);
+  for (const int value : plan.segments[0].inputs) job.inputs.push_back(values[value]);
+  TD_RETURN_IF_ERROR(BeginJob(job));
+  JobResult result;
+  context_.device.RunAtOnce(job, result);
+  TD_RETURN_IF_ERROR(EndJob(result));
+  outputs = std::move(result.outputs);
+  return absl::OkStatus();
 }
 
 Task<absl::StatusOr<Tensors>> Execution::RunJob(Job job) {
@@ -222,6 +236,18 @@ void Execution::Record(const std::shared_ptr<const Binding>& binding, const JobR
   for (size_t i = 0; i < result.step_seconds.size(); ++i) {
     part.step_seconds[i] += result.step_seconds[i];
   }
+}
+
+bool CanExecuteAtOnce(const Plan& plan, const Values& values, const Binding& first,
+                      const ExecutionContext& context) {
+  return plan.segments.size() == 1 && context.on_host && !context.rewrite_last &&
+         context.device.RunsAtOnce(first) && AreReadyOnHost(plan, plan.segments[0], values);
+}
+
+absl::Status ExecuteAtOnce(const Plan& plan, const Values& values,
+                           std::shared_ptr<const Binding> first, const ExecutionContext& context,
+                           Tensors& outputs) {
+  return Execution(context).RunAtOnce(plan, values, std::move(first), outputs);
 }
 
 Task<absl::StatusOr<Tensors>> Execute(const Plan& plan, Values& values,

@@ -36,6 +36,8 @@ struct ExecutionContext {
   // instead. That has the same inputs. Any further outputs stay on the device, and are returned
   // too.
   std::function<std::shared_ptr<const Binding>(std::shared_ptr<const Binding>)> rewrite_last;
+  // As in Job, for a plan of one segment.
+  absl::Span<const BufferPtr> output_memory;
 };
 
 // The host memory that one segment's binding needs for its results, beside its inputs and the
@@ -48,6 +50,14 @@ size_t HostBytes(const Plan& plan, size_t segment, const Binding& binding, bool 
 Task<absl::StatusOr<Tensors>> Execute(const Plan& plan, Values& values,
                                       std::shared_ptr<const Binding> first,
                                       const ExecutionContext& context);
+
+// Whether ExecuteAtOnce may stand in for Execute: the plan is that one binding, and a short one.
+bool CanExecuteAtOnce(const Plan& plan, const Values& values, const Binding& first,
+                      const ExecutionContext& context);
+// Spares a tiny run the coroutines, which would cost it more than its kernels.
+absl::Status ExecuteAtOnce(const Plan& plan, const Values& values,
+                           std::shared_ptr<const Binding> first, const ExecutionContext& context,
+                           Tensors& outputs);
 
 // Binds what can be bound without running anything, and says what is left.
 Task<absl::StatusOr<Explanation>> ExplainPlan(const Plan& plan, Values values,

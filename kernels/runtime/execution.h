@@ -25,6 +25,10 @@ class Execution {
   Task<absl::StatusOr<Tensors>> RunPlan(const Plan& plan, Values& values,
                                         std::shared_ptr<const Binding> first);
 
+  // As ExecuteAtOnce.
+  absl::Status RunAtOnce(const Plan& plan, const Values& values,
+                         std::shared_ptr<const Binding> binding, Tensors& outputs);
+
   // `job` has its binding, to_host and the inputs that are not the binding's constants.
   Task<absl::StatusOr<Tensors>> RunJob(Job job);
 

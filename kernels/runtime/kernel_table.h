@@ -2,9 +2,9 @@
 #define TENSORD_KERNELS_RUNTIME_KERNEL_TABLE_H_
 
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "kernels/graph/binding.h"
 
@@ -23,17 +23,14 @@ class KernelTable {
 
  protected:
   // Kernels are numbered in the order in which they are added.
-  void AddKind(const PrimitiveKind* kind, DTypeSet dtypes) { kinds_.emplace_back(kind, dtypes); }
+  void AddKind(const PrimitiveKind* kind, DTypeSet dtypes);
   // The number of the step's kernel, or the count of them if there is none.
-  size_t NumberOf(const Step& step) const {
-    size_t i = 0;
-    while (i < kinds_.size() && kinds_[i].first != step.primitive.kind()) ++i;
-    return i;
-  }
+  size_t NumberOf(const Step& step) const;
 
  private:
   std::string_view device_;
-  std::vector<std::pair<const PrimitiveKind*, DTypeSet>> kinds_;
+  absl::flat_hash_map<const PrimitiveKind*, size_t> numbers_;
+  std::vector<DTypeSet> dtypes_;  // By number.
 };
 
 }  // namespace tensord

@@ -24,8 +24,10 @@ class Rendezvous {
  public:
   void Expect(std::coroutine_handle<> waiter) { waiter_ = waiter; }
   // Returns whether the waiter must suspend.
-  bool Wait() { return !met_.exchange(true, std::memory_order_acq_rel); }
-  void Set(T value) { value_.emplace(std::move(value)); }
+  bool Wait() {
+    return !met_.load(std::memory_order_acquire) && !met_.exchange(true, std::memory_order_acq_rel);
+  }
+  void Set(T&& value) { value_.emplace(std::move(value)); }
   // This object may be gone by the time it returns.
   void Deliver() {
     if (met_.exchange(true, std::memory_order_acq_rel)) waiter_.resume();
@@ -38,11 +40,17 @@ class Rendezvous {
   std::optional<T> value_;
 };
 
+// For a promise whose frame is allocated from those that its thread has just freed.
+struct PooledFrame {
+  static void* operator new(size_t bytes);  // NOLINT(misc-new-delete-overloads, cert-dcl54-cpp)
+  static void operator delete(void* frame, size_t bytes);
+};
+
 // Starts when awaited, and must be awaited in the expression that makes it.
 template <typename T>
 class [[nodiscard]] Task {
  public:
-  struct promise_type {
+  struct promise_type : PooledFrame {
     struct Final : std::suspend_always {
       void await_suspend(std::coroutine_handle<promise_type> self) noexcept {
         self.promise().result.Deliver();
@@ -82,7 +90,7 @@ class [[nodiscard]] Task {
 
 // A coroutine that starts when called and that nobody awaits.
 struct Detached {
-  struct promise_type {
+  struct promise_type : PooledFrame {
     Detached get_return_object() { return {}; }
     std::suspend_never initial_suspend() noexcept { return {}; }
     std::suspend_never final_suspend() noexcept { return {}; }

@@ -15,7 +15,8 @@ constexpr size_t kMaxRequestId = 128;
 
 // Such a call lasts as long as its client likes, and many clients end it by cancelling.
 bool IsConversation(const Method& method) {
-  return absl::StrContains(method.label, "Stream") || method.handler == HandleReflection;
+  return absl::StrContains(method.label, "Stream") || method.handler == HandleReflection ||
+         method.handler == HandleShareMemory;
 }
 
 std::unique_ptr<CallSpan> StartSpan(Tracer* tracer, const Call& call, const Method& method) {

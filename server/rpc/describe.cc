@@ -7,6 +7,7 @@
 #include "kernels/tensor/element.h"
 #include "kernels/tensor/host_memory.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/regions.h"
 
 namespace tensord {
 namespace {
@@ -187,6 +188,7 @@ Task<absl::Status> HandleGetServerInfo(Service& service, Call& call) {
   v1::GetServerInfoResponse response;
   response.set_version(service.version);
   response.set_instance(service.instance);
+  response.set_shared_memory(service.regions.folder());
   response.mutable_limits()->insert(service.limits_by_flag.begin(), service.limits_by_flag.end());
   for (const Gauges::OfDevice& device : ReadGauges(service.scheduler.parts()).devices) {
     v1::GetServerInfoResponse::Device& message = *response.add_devices();

@@ -1,6 +1,5 @@
 #include "server/rpc/grpc_call.h"
 
-#include <atomic>
 #include <chrono>
 
 #include "formats/status_details.h"
@@ -24,21 +23,6 @@ uint64_t ConnectionOf(grpc::ServerContextBase& context) {
   const auto number = reinterpret_cast<uintptr_t>(connection);
   grpc_auth_context_release(connection);
   return number;
-}
-
-// A sweep visits every run that waits, so one for each of many cancellations would be quadratic.
-// Long sweeps get a tenth of the time, and what they leave goes at the server's next tick. The
-// ticks end with the drain.
-void DropStoppedSoon(Scheduler& scheduler) {
-  constexpr int64_t kLongNanos = 20'000;
-  static std::atomic<int64_t> next_nanos = 0;
-  const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch().count(); };
-  const int64_t start = now();
-  if (start < next_nanos.load(std::memory_order_relaxed) && !scheduler.draining()) return;
-  scheduler.DropStopped();
-  if (const int64_t took = now() - start; took > kLongNanos) {
-    next_nanos.store(start + 10 * took, std::memory_order_relaxed);
-  }
 }
 
 }  // namespace
@@ -155,7 +139,7 @@ void GrpcCall::Cancelled() {
       if (const auto caller = hurried.lock()) caller->cancellation.Cancel();
     }
   }
-  DropStoppedSoon(service_.scheduler);
+  service_.scheduler.DropStoppedSoon();
 }
 
 void GrpcCall::Over() {

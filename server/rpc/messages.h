@@ -28,6 +28,9 @@ class Local {
     message_ = google::protobuf::Arena::Create<T>(&arena_);
   }
 
+  // The same, but a small message keeps its parts, which is quicker if the next has the like.
+  void Recycle() { arena_.SpaceAllocated() <= block_.size() ? message_->Clear() : Reset(); }
+
  private:
   google::protobuf::ArenaOptions Options() {
     google::protobuf::ArenaOptions options;

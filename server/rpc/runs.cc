@@ -36,13 +36,19 @@ class ResultWriter {
 
   void Flush() {
     batch_.Append(std::exchange(tail_, {}));
-    if (!batch_.empty()) call_.Write(std::exchange(batch_, {}));
+    if (batch_.empty()) return;
+    call_.Write(std::exchange(batch_, {}));
+    has_written_ = true;
   }
+
+  // Whether it has queued a message since this was last asked.
+  bool TakeHasWritten() { return std::exchange(has_written_, false); }
 
  private:
   Call& call_;
   absl::Cord batch_;
   std::string tail_;  // Comes after the batch.
+  bool has_written_ = false;
 };
 
 // The bytes that follow for one run. If they cannot be counted, the stream cannot go on.
@@ -94,11 +100,14 @@ class Stream final : public RunStream {
         results_.Flush();
         co_await MoveTo(service_.workers());
       }
-      TD_CO_RETURN_IF_ERROR(co_await Backlog(call_, kSmallBacklog + last_chunked_bytes_));
+      if (results_.TakeHasWritten() || !backlog_is_small_) {
+        TD_CO_RETURN_IF_ERROR(co_await Backlog(call_, kSmallBacklog + last_chunked_bytes_));
+        backlog_is_small_ = last_chunked_bytes_ == 0;
+      }
       TD_CO_RETURN_IF_ERROR(call_.caller().cancellation.status());
       v1::RunRequest& request = *message.mutable_runs(i);
       const size_t end = total == 0 ? 0 : SaturatingAdd(taken(), *ChunkedBytes(request));
-      response_.Reset();
+      response_.Recycle();
       absl::Status outcome;
       {
         WireRun run(service_, call_.caller(), request, *response_, this);
@@ -153,6 +162,7 @@ class Stream final : public RunStream {
   ResultWriter results_;
   Local<v1::RunResponse> response_;
   bool stop_on_error_ = false;
+  bool backlog_is_small_ = false;  // Until the next write.
   size_t last_chunked_bytes_ = 0;
 };
 

@@ -16,6 +16,7 @@ namespace tensord {
 
 class DataDir;
 class ModelFolder;
+class Regions;
 class Tracer;
 
 struct MessageLimits {
@@ -33,6 +34,7 @@ struct Service {
   MessageLimits limits;
   FairCount& streams;
   FairCount& swollen;  // The bytes of messages that were inflated, or grew much when parsed.
+  Regions& regions;
   ModelFolder* models = nullptr;  // Null without --model-dir.
   DataDir* data = nullptr;        // Null without --data-dir.
   Tracer* tracer = nullptr;       // Null without --otlp-endpoint.
@@ -65,6 +67,7 @@ Handler HandleRun, HandleRunStream;
 Handler HandlePutTensor, HandleGetTensor, HandleListTensors, HandleDeleteTensors;
 Handler HandleLoadProgram, HandleListPrograms, HandleUnloadProgram;
 Handler HandleReloadModels, HandleListModels;
+Handler HandleShareMemory;
 Handler HandleListOps, HandleGetServerInfo;
 Handler HandleReflection;
 

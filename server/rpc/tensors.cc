@@ -2,6 +2,7 @@
 #include "kernels/runtime/execute.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/reply.h"
+#include "server/rpc/shared_memory.h"
 #include "server/rpc/wire_run.h"
 
 namespace tensord {
@@ -48,7 +49,8 @@ class Upload final : public RunPeer, public ChunkReader {
     if (!first_->has_tensor()) return Invalid("the first message has no tensor");
     const std::string& name = first_->tensor().name();
     TD_RETURN_IF_ERROR(Within("tensor.name", call_.caller().scope.CheckName(name)));
-    const absl::StatusOr<TensorHeader> header = ReadHeader(first_->tensor());
+    const absl::StatusOr<TensorHeader> header =
+        ReadInputHeader(service_, call_.caller(), first_->tensor(), shared_);
     if (!header.ok()) return Within(Describe(0), header.status());
     spec_.graph = {.single_op = true,
                    .inputs = {GraphInput{}},
@@ -56,6 +58,7 @@ class Upload final : public RunPeer, public ChunkReader {
                    .nodes = {GraphNode{.op = "identity"}},
                    .kept = {true}};
     spec_.inputs = {*header};
+    if (!shared_.empty()) spec_.shared = &shared_;
     spec_.store_as = {name};
     spec_.idle_seconds = first_->idle_seconds();
     spec_.durable = first_->durable();
@@ -109,6 +112,7 @@ class Upload final : public RunPeer, public ChunkReader {
   Service& service_;
   Call& call_;
   Local<v1::PutTensorRequest> first_;
+  SharedRun shared_;
   RunSpec spec_;
 };
 

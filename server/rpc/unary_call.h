@@ -38,6 +38,8 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
 
  private:
   void End(absl::Status status) override { Finish(Conclude(status)); }
+  // Neither reaction waits, so gRPC need not wake another thread for them.
+  bool InternalInlineable() override { return true; }
   void OnCancel() override { Cancelled(); }
   void OnDone() override {
     reply_.Clear();

@@ -4,6 +4,7 @@
 #include "formats/wire_explanation.h"
 #include "server/rpc/reply.h"
 #include "server/rpc/run_report.h"
+#include "server/rpc/shared_memory.h"
 
 namespace tensord {
 namespace {
@@ -49,8 +50,8 @@ absl::Status WireRun::ReadSpec() {
   }
   spec_.durable = request_.durable();
   TD_ASSIGN_OR_RETURN(spec_.explain, ParseExplain(request_.explain()));
-  spec_.store_as.assign(request_.store_as().begin(), request_.store_as().end());
-  spec_.release.assign(request_.release().begin(), request_.release().end());
+  for (const std::string& name : request_.store_as()) spec_.store_as.emplace_back(name);
+  for (const std::string& name : request_.release()) spec_.release.emplace_back(name);
   if (request_.idle_seconds() != 0) spec_.idle_seconds = request_.idle_seconds();
   spec_.device = request_.device();
   if (request_.program().empty()) {
@@ -69,7 +70,7 @@ absl::Status WireRun::ReadSpec() {
 absl::Status WireRun::ReadInputs() {
   bool any_values = false;
   for (int i = 0; i < std::ssize(inputs_); ++i) {
-    absl::StatusOr<TensorHeader> header = ReadHeader(*inputs_[i]);
+    absl::StatusOr<TensorHeader> header = ReadInputHeader(service_, caller_, *inputs_[i], shared_);
     if (inputs_[i]->chunked() && stream_ == nullptr) {
       header = Invalid("chunked is set, but Run has no chunks; use data, or RunStream");
     }
@@ -77,6 +78,10 @@ absl::Status WireRun::ReadInputs() {
     spec_.inputs.push_back(*std::move(header));
     any_values = any_values || inputs_[i]->has_values();
   }
+  if (request_.shared_outputs_size() != 0) {
+    TD_RETURN_IF_ERROR(ReadSharedOutputs(service_, caller_, request_, shared_));
+  }
+  if (!shared_.empty()) spec_.shared = &shared_;
   TD_ASSIGN_OR_RETURN(encoding_, ParseEncoding(request_.encoding(),
                                                any_values ? Encoding::kValues : Encoding::kData));
   return absl::OkStatus();
@@ -106,10 +111,13 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
   const auto stored_as = [&](size_t i) {
     return i < spec_.store_as.size() ? spec_.store_as[i] : std::string_view();
   };
+  const auto place_of = [&](size_t i) {
+    return spec_.shared != nullptr ? shared_.PlaceOf(i, outcome.outputs[i]) : nullptr;
+  };
   ReplyRoom room(service_.limits, encoding_, /*streamed=*/stream_ != nullptr);
   size_t memory = 0;
   for (size_t i = 0; i < outcome.outputs.size(); ++i) {
-    if (!stored_as(i).empty()) continue;
+    if (!stored_as(i).empty() || place_of(i) != nullptr) continue;
     TD_ASSIGN_OR_RETURN(const size_t bytes, room.Weigh(outcome.outputs[i]));
     memory += bytes;
   }
@@ -119,7 +127,9 @@ absl::Status WireRun::BuildReply(const RunOutcome& outcome, Reservation& reserva
   for (size_t i = 0; i < outcome.outputs.size(); ++i) {
     v1::Tensor& output = *response_.add_outputs();
     output.set_name(outcome.plan->OutputName(i));
-    if (stored_as(i).empty()) {
+    if (const SharedSpan* place = place_of(i)) {
+      WriteShared(outcome.outputs[i], *place, output);
+    } else if (stored_as(i).empty()) {
       room.Add(outcome.outputs[i], output);
     } else {
       WriteHeader(outcome.outputs[i], output);

@@ -6,6 +6,7 @@
 #include "server/rpc/chunk_reader.h"
 #include "server/rpc/program_run.h"
 #include "server/rpc/service.h"
+#include "server/shared/shared_run.h"
 
 namespace tensord {
 
@@ -61,6 +62,7 @@ class WireRun final : public RunPeer {
   absl::Time began_;
   absl::Time start_;  // Of a program's run.
   InputMessages inputs_;
+  SharedRun shared_;
   RunSpec spec_;
   Encoding encoding_ = Encoding::kData;
   RunOutcome outcome_;

@@ -1,3 +1,3 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 add_library(tensord_schedule ${sources})
-target_link_libraries(tensord_schedule PUBLIC tensord_store)
+target_link_libraries(tensord_schedule PUBLIC tensord_shared tensord_store)

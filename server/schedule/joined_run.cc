@@ -6,7 +6,7 @@ namespace tensord {
 namespace {
 
 // A copy of more than this would hold up a thread of gRPC's or of a GPU's.
-constexpr size_t kLongCopy = size_t{512} << 10;
+constexpr size_t kLongJoin = size_t{512} << 10;
 
 void Concatenate(absl::Span<const JoinedPart> parts, int input, const Tensor& into) {
   std::byte* next = into.data();
@@ -39,7 +39,7 @@ Task<absl::StatusOr<Tensors>> ExecuteJoined(const Scheduler::Parts& server, cons
     joined.shape[0] = rows;
     bytes = SaturatingAdd(bytes, joined.bytes());
   }
-  if (!on_host && (plan.slow_to_bind() || bytes > kLongCopy)) co_await MoveTo(server.workers);
+  if (!on_host && (plan.slow_to_bind() || bytes > kLongJoin)) co_await MoveTo(server.workers);
 
   std::shared_ptr<const Binding> first;
   const auto is_readable = [&](int value) { return values[value].on_host(); };

@@ -20,6 +20,7 @@ namespace tensord {
 
 class CallRecord;
 class Line;
+class SharedRun;
 
 // Who asks, and for how long.
 struct Caller {
@@ -46,6 +47,7 @@ struct RunSpec {
   // If set, the run gets its memory after those before its place, and then leaves the line.
   Line* line = nullptr;
   uint64_t place = 0;
+  SharedRun* shared = nullptr;  // Null unless an input or an output lies in shared memory.
 
   // A loaded program's plan, in place of `graph`; `inputs` has an entry for each of the plan's.
   std::shared_ptr<const Plan> plan;

@@ -68,13 +68,13 @@ void RunGuard::Begin() {
   lap_.emplace(scheduler_.timer(), caller_);
 }
 
-absl::Status RunGuard::End(const absl::StatusOr<Tensors>& outputs) {
-  if (entry_) scheduler_.workload().Leave(*entry_, outputs.ok(), absl::Now());
+absl::Status RunGuard::End(absl::Status status, const Tensors& outputs) {
+  if (entry_) scheduler_.workload().Leave(*entry_, status.ok(), absl::Now());
   entry_.reset();
-  absl::Status status = lap_ ? lap_->Explain(outputs.status()) : outputs.status();
+  if (lap_) status = lap_->Explain(status);
   lap_.reset();
-  for (size_t i = 0; status.ok() && i < outputs->size(); ++i) {
-    status = scheduler_.limits().CheckRank((*outputs)[i].shape);
+  for (size_t i = 0; status.ok() && i < outputs.size(); ++i) {
+    status = scheduler_.limits().CheckRank(outputs[i].shape);
   }
   return status;
 }

@@ -29,7 +29,7 @@ class RunGuard {
     return lap_ ? lap_->cancellation() : caller_.cancellation;
   }
   // Ends that time, and returns the run's status.
-  absl::Status End(const absl::StatusOr<Tensors>& outputs);
+  absl::Status End(absl::Status status, const Tensors& outputs);
 
   // With the turn of the names, keeps room in the quota for the outputs that are stored.
   absl::Status WillCommit(const Tensors& outputs);

@@ -4,12 +4,10 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "kernels/tensor/host_memory.h"
+#include "server/shared/shared_run.h"
 
 namespace tensord {
 namespace {
-
-// A copy of more than this is worth a hand-over to the pool.
-constexpr size_t kLongCopy = size_t{2} << 20;
 
 absl::Status Append(const Tensor& into, size_t offset, const absl::Cord& chunk) {
   Accelerator* gpu = into.buffer->device();
@@ -130,14 +128,29 @@ size_t RunInputs::HostBytes(const Target& target) const {
 
 bool RunInputs::slow_to_fill() const { return inline_bytes_ > kLongCopy; }
 
-absl::Status RunInputs::Fill(int input) { return About(input, peer_.Fill(input, values_[input])); }
+absl::Status RunInputs::Fill(int input) {
+  const int shared = spec_.inputs[input].shared;
+  return About(input, shared < 0 ? peer_.Fill(input, values_[input])
+                                 : spec_.shared->Read(shared, values_[input], parts_.workers));
+}
+
+void RunInputs::BorrowShared() {
+  const std::vector<int>& slots = plan_.segments[0].inputs;
+  for (int slot = 0; slot < std::ssize(slots); ++slot) {
+    const int input = slots[slot];
+    if (input >= count() || spec_.inputs[input].shared < 0) continue;
+    Tensor& tensor = values_[input];
+    if (tensor.buffer != nullptr) continue;
+    tensor.buffer = spec_.shared->Borrow(spec_.inputs[input].shared, slot, tensor.dtype);
+  }
+}
 
 absl::Status RunInputs::FillInline(Reservation& reservation) {
   for (int i = 0; i < count(); ++i) {
     if (!Is(i, Source::kInline)) continue;
     const bool filled = values_[i].buffer != nullptr;
     TD_RETURN_IF_ERROR(AllocateCharged(values_[i], reservation));
-    values_[i].buffer->set_writable(true);
+    values_[i].buffer->set_writable(!values_[i].buffer->mapped());
     if (!filled) TD_RETURN_IF_ERROR(Fill(i));
   }
   return absl::OkStatus();

@@ -6,6 +6,9 @@
 
 namespace tensord {
 
+// A copy of more than this is worth a hand-over to the pool.
+inline constexpr size_t kLongCopy = size_t{2} << 20;
+
 inline bool IsDeviceFull(const absl::Status& status) {
   return absl::IsResourceExhausted(status) && ErrorReason(status) == "DEVICE_FULL";
 }
@@ -43,6 +46,8 @@ class RunInputs {
   size_t HostBytes(const Target& target) const;
 
   bool slow_to_fill() const;
+  // Leaves in shared memory the inputs that the run's only binding may read there.
+  void BorrowShared();
   absl::Status FillInline(Reservation& reservation);
 
   size_t chunked_bytes() const { return chunked_bytes_; }

@@ -61,6 +61,8 @@ class Scheduler {
 
   // Ends the waits of runs that are cancelled or late, and stops batches that nobody waits for.
   void DropStopped();
+  // The same after one cancellation. It may leave that to the next call of either.
+  void DropStoppedSoon();
   BatchCounts batch_counts() const;
 
   // From now on new runs are UNAVAILABLE. Those that have begun go on.
@@ -84,6 +86,7 @@ class Scheduler {
   Watcher watcher_;
   std::unique_ptr<Batcher> batcher_;
   std::atomic<bool> draining_ = false;
+  std::atomic<int64_t> next_sweep_nanos_ = 0;
 };
 
 // What a call gets from a server that is shutting down.

@@ -2,20 +2,20 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "prometheus/counter.h"
 #include "prometheus/exposer.h"
-#include "prometheus/histogram.h"
 #include "prometheus/registry.h"
+#include "server/telemetry/durations.h"
 
 namespace tensord {
 namespace {
 
 using prometheus::Counter;
 using prometheus::Family;
-using prometheus::Histogram;
 using prometheus::MetricType;
 
 constexpr size_t kNumCodes = 17;
@@ -26,12 +26,6 @@ Metric& Lazy(std::atomic<Metric*>& slot, Add add) {
   Metric* metric = slot.load(std::memory_order_acquire);
   if (metric == nullptr) slot.store(metric = &add(), std::memory_order_release);
   return *metric;
-}
-
-Histogram& AddDurations(Family<Histogram>& family, const prometheus::Labels& labels) {
-  return family.Add(
-      labels, Histogram::BucketBoundaries{2e-6, 1e-5, 5e-5, 2.5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025,
-                                          0.05, 0.1, 0.25, 1, 5, 30});
 }
 
 class Snapshot {
@@ -71,6 +65,8 @@ class GaugeCollector final : public prometheus::Collectable {
     out.Add("tensord_open_calls", "Calls under way, streams included.", gauges.open_calls);
     out.Add("tensord_resident_tensors", "Tensors kept on the server.", gauges.resident_tensors);
     out.Add("tensord_resident_bytes", "Their size, without replicas.", gauges.resident_bytes);
+    out.Add("tensord_shared_memory_bytes", "Clients' regions that are mapped.",
+            gauges.shared_memory_bytes);
     out.Add("tensord_durable_entries", "Tensors and programs in --data-dir.",
             gauges.durable.entries);
     out.Add("tensord_durable_bytes", "Their files, without logs.", gauges.durable.bytes);
@@ -110,21 +106,62 @@ class GaugeCollector final : public prometheus::Collectable {
   std::function<Gauges()> read_;
 };
 
+class RunTimes final : public prometheus::Collectable {
+ public:
+  explicit RunTimes(const Metrics::Labels& labels) {
+    for (const std::string_view op : labels.ops) ops_.emplace(op, ops_.size());
+    for (const std::string_view device : labels.devices) {
+      devices_.emplace_back(std::string(device), std::vector<Durations>(ops_.size()));
+    }
+  }
+
+  void Observe(std::string_view op, std::string_view device, const Timing& timing) {
+    OfDevice& of = *std::ranges::find(devices_, device, &OfDevice::name);
+    of.compute[ops_.at(op)].Observe(timing.compute);
+    of.queue.Observe(timing.queue);
+    of.transfer.Observe(timing.transfer);
+  }
+
+  // An operator's series appears at its first run.
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    const auto family = [](const char* name, const char* help) {
+      return prometheus::MetricFamily{.name = name, .help = help, .type = MetricType::Histogram};
+    };
+    auto compute = family("tensord_op_duration_seconds", "A run's time in kernels.");
+    auto queue =
+        family("tensord_queue_duration_seconds", "A run's wait for memory, a turn and its device.");
+    auto transfer =
+        family("tensord_transfer_duration_seconds", "A run's time in copies between devices.");
+    for (const OfDevice& of : devices_) {
+      const prometheus::ClientMetric::Label device{"device", of.name};
+      queue.metric.push_back({.label = {device}, .histogram = of.queue.Read()});
+      transfer.metric.push_back({.label = {device}, .histogram = of.transfer.Read()});
+      for (const auto& [op, number] : ops_) {
+        prometheus::ClientMetric::Histogram times = of.compute[number].Read();
+        if (times.sample_count == 0) continue;
+        compute.metric.push_back({.label = {device, {"op", op}}, .histogram = std::move(times)});
+      }
+    }
+    return {std::move(compute), std::move(queue), std::move(transfer)};
+  }
+
+ private:
+  struct OfDevice {
+    std::string name;
+    std::vector<Durations> compute;  // By operator.
+    Durations queue;
+    Durations transfer;
+  };
+
+  absl::flat_hash_map<std::string, size_t> ops_;
+  std::deque<OfDevice> devices_;
+};
+
 }  // namespace
 
 struct Metrics::State {
-  struct OfDevice {
-    std::string name;
-    Histogram* queue;
-    Histogram* transfer;
-    std::vector<std::atomic<Histogram*>> compute;  // By operator.
-  };
-
   Family<Counter>& Counters(const std::string& name, const std::string& help) const {
     return prometheus::BuildCounter().Name(name).Help(help).Register(*registry);
-  }
-  Family<Histogram>& Histograms(const std::string& name, const std::string& help) const {
-    return prometheus::BuildHistogram().Name(name).Help(help).Register(*registry);
   }
 
   std::shared_ptr<prometheus::Registry> registry = std::make_shared<prometheus::Registry>();
@@ -132,18 +169,11 @@ struct Metrics::State {
   Family<Counter>& runs = Counters("tensord_runs_total", "Runs that have ended, on streams too.");
   Counter& received = Counters("tensord_received_bytes_total", "Bytes of messages in.").Add({});
   Counter& sent = Counters("tensord_sent_bytes_total", "Bytes of messages out.").Add({});
-  Family<Histogram>& compute =
-      Histograms("tensord_op_duration_seconds", "A run's time in kernels.");
-  Family<Histogram>& queue = Histograms("tensord_queue_duration_seconds",
-                                        "A run's wait for memory, a turn and its device.");
-  Family<Histogram>& transfer =
-      Histograms("tensord_transfer_duration_seconds", "A run's time in copies between devices.");
 
   std::vector<std::string> methods;
   std::vector<std::array<std::atomic<Counter*>, kNumCodes>> calls_by_method;
   std::array<std::atomic<Counter*>, kNumCodes> runs_by_code{};
-  absl::flat_hash_map<std::string, size_t> ops;
-  std::vector<OfDevice> devices;
+  std::shared_ptr<RunTimes> times;
 
   std::shared_ptr<GaugeCollector> gauges;
   std::unique_ptr<prometheus::Exposer> exposer;
@@ -153,14 +183,7 @@ Metrics::Metrics(const Labels& labels) : state_(std::make_unique<State>()) {
   State& state = *state_;
   state.methods.assign(labels.methods.begin(), labels.methods.end());
   state.calls_by_method = decltype(state.calls_by_method)(labels.methods.size());
-  for (const std::string_view op : labels.ops) state.ops.emplace(op, state.ops.size());
-  for (const std::string_view device : labels.devices) {
-    const std::string name(device);
-    state.devices.push_back({.name = name,
-                             .queue = &AddDurations(state.queue, {{"device", name}}),
-                             .transfer = &AddDurations(state.transfer, {{"device", name}}),
-                             .compute = std::vector<std::atomic<Histogram*>>(state.ops.size())});
-  }
+  state.times = std::make_shared<RunTimes>(labels);
 }
 
 Metrics::~Metrics() = default;
@@ -176,6 +199,7 @@ absl::StatusOr<int> Metrics::Serve(const std::string& address, std::function<Gau
   }
   state_->gauges = std::make_shared<GaugeCollector>(std::move(gauges));
   state_->exposer->RegisterCollectable(state_->registry);
+  state_->exposer->RegisterCollectable(state_->times);
   state_->exposer->RegisterCollectable(state_->gauges);
   return state_->exposer->GetListeningPorts().at(0);
 }
@@ -196,12 +220,7 @@ void Metrics::CountRun(absl::StatusCode code) {
 }
 
 void Metrics::TimeRun(std::string_view op, std::string_view device, const Timing& timing) {
-  State::OfDevice& of = *std::ranges::find(state_->devices, device, &State::OfDevice::name);
-  Lazy(of.compute[state_->ops.at(op)], [&]() -> Histogram& {
-    return AddDurations(state_->compute, {{"op", std::string(op)}, {"device", of.name}});
-  }).Observe(absl::ToDoubleSeconds(timing.compute));
-  of.queue->Observe(absl::ToDoubleSeconds(timing.queue));
-  of.transfer->Observe(absl::ToDoubleSeconds(timing.transfer));
+  state_->times->Observe(op, device, timing);
 }
 
 void Metrics::CountReceived(size_t bytes) {

@@ -44,6 +44,7 @@ struct Gauges {
   size_t open_calls = 0;
   size_t resident_tensors = 0;
   size_t resident_bytes = 0;
+  size_t shared_memory_bytes = 0;
 };
 
 // Thread-safe. Label values come from the sets given at the start, never from a client.

@@ -7,6 +7,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/ops/ops.h"
 #include "server/models/folder_server.h"
+#include "server/rpc/regions.h"
 #include "server/rpc/service.h"
 #include "server/store/program.h"
 #include "server/telemetry/log.h"
@@ -230,6 +231,7 @@ class SmallServer final : public Server {
   Scheduler scheduler_{{queue_, plans_, store_, admission_, placement_}, {.max_requests = 8}};
   FairCount streams_{8};
   FairCount swollen_{size_t{1} << 20};
+  const std::unique_ptr<Regions> regions_ = *Regions::Open("", 0);
   Metrics metrics_{Labels()};
   std::unique_ptr<FolderServer> models_;
   Service service_{
@@ -239,6 +241,7 @@ class SmallServer final : public Server {
       .limits = {.max_message_size = size_t{1} << 20, .max_values_size = size_t{256} << 10},
       .streams = streams_,
       .swollen = swollen_,
+      .regions = *regions_,
       .kernel_tables = {&cpu_->kernels()}};
   std::string at_rest_;
 };

@@ -247,7 +247,7 @@ def test_no_name_or_model_reaches_a_file_outside_the_folder(team, tmp_path):
         files = {"file:../../outside/new": b"x"}
         with kserve.refused("UNIMPLEMENTED"):
             peer.load_model("double", headers=headers("ops"), config="{}", files=files)
-        with kserve.refused("UNIMPLEMENTED"):
+        with kserve.refused("FAILED_PRECONDITION"):
             peer.register_system_shared_memory("r", "../outside/data", 4, headers=headers("ops"))
         for location in (outside / "data", "../outside/data"):
             with pytest.raises(tensord.UnimplementedError, match="external data"):

@@ -294,9 +294,9 @@ def test_what_triton_has_beside(peer):
     peer.unregister_cuda_shared_memory()
     with refused("NOT_FOUND", '"region"'):
         peer.get_system_shared_memory_status("region")
-    with refused("UNIMPLEMENTED", "shared-memory"):
+    with refused("FAILED_PRECONDITION", "--shared-memory"):
         peer.register_system_shared_memory("region", "/key", 64)
-    with refused("UNIMPLEMENTED", "shared-memory"):
+    with refused("UNIMPLEMENTED", "CUDA shared memory"):
         peer.register_cuda_shared_memory("region", b"", 0, 64)
     with refused("UNIMPLEMENTED", "traces"):
         peer.get_trace_settings()

@@ -83,11 +83,11 @@ def test_strings_and_shared_memory(peer):
     with refused("UNIMPLEMENTED", 'input "x"', "BYTES"):
         peer.infer("echo", inputs(x=np.array([b"text"], object)))
     x = triton.InferInput("x", [2], "FP32").set_shared_memory("region", 8)
-    with refused("UNIMPLEMENTED", 'input "x"', "shared-memory"):
+    with refused("FAILED_PRECONDITION", 'input "x"', "--shared-memory"):
         peer.infer("echo", [x])
     (y,) = wanted("y")
     y.set_shared_memory("region", 24)
-    with refused("UNIMPLEMENTED", 'output "y"', "shared-memory"):
+    with refused("FAILED_PRECONDITION", 'output "y"', "--shared-memory"):
         peer.infer("echo", inputs(x=X), outputs=[y])
 
 

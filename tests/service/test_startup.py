@@ -148,3 +148,16 @@ def test_the_port_is_free_again_right_after_a_stop(start_cpu_server):
     assert first.wait() == 0
     first.stop()
     assert start_cpu_server("--listen", first.address).client.info().instance != instance
+
+
+def test_shared_memory_needs_a_unix_socket_and_a_folder_in_memory(refusal, tmp_path):
+    assert "needs --listen unix:PATH" in refusal("--shared-memory", "/dev/shm")
+    listen = ("--listen", f"unix:{tmp_path}/socket")
+    assert "is not on a tmpfs" in refusal(*listen, "--shared-memory", "/proc")
+    assert "cannot open the folder" in refusal(*listen, "--shared-memory", tmp_path / "absent")
+
+
+def test_grpcs_threads_take_their_oldest_task_first(run_to_end):
+    bindings = run_to_end("--version", env={"LD_DEBUG": "bindings", "LD_BIND_NOW": "1"}).stderr
+    assert re.search(r"libgrpc\.so\S* \S+ to \S+/tensord .*BasicWorkQueue13PopMostRecent", bindings)
+    assert re.search(r"/tensord \S+ to \S+/libgrpc\.so.*BasicWorkQueue9PopOldest", bindings)

@@ -2,9 +2,9 @@
 #include "server/models/model_folder.h"
 #include "server/rpc/kserve/methods.h"
 #include "server/rpc/kserve/model.h"
-#include "server/rpc/kserve/parameters.h"
 #include "server/rpc/kserve/tensors.h"
 #include "server/rpc/messages.h"
+#include "server/rpc/regions.h"
 #include "server/store/program_statistics.h"
 
 namespace tensord::kserve {
@@ -54,6 +54,7 @@ absl::Status ServerMetadata(Asker asker, const inference::ServerMetadataRequest&
        {"classification", "model_configuration", "model_repository", "statistics"}) {
     response.add_extensions(name);
   }
+  if (!asker.service.regions.folder().empty()) response.add_extensions("system_shared_memory");
   return absl::OkStatus();
 }
 
@@ -209,19 +210,6 @@ absl::Status Statistics(Asker asker, const inference::ModelStatisticsRequest& re
   return absl::OkStatus();
 }
 
-absl::Status RegionStatus(Asker /*asker*/, const inference::SharedMemoryRequest& request,
-                          inference::SharedMemoryResponse& /*response*/) {
-  if (request.name().empty()) return absl::OkStatus();
-  return absl::NotFoundError(
-      absl::StrCat("there is no region ", Quote(request.name()), ": ", NoSharedMemory().message()));
-}
-
-// Triton too takes the removal of a region that it does not have.
-absl::Status RemoveRegion(Asker /*asker*/, const inference::SharedMemoryRequest& /*request*/,
-                          inference::SharedMemoryResponse& /*response*/) {
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 Task<absl::Status> HandleServerLive(Service& service, Call& call) {
@@ -250,18 +238,6 @@ Task<absl::Status> HandleModelConfig(Service& service, Call& call) {
 
 Task<absl::Status> HandleModelStatistics(Service& service, Call& call) {
   return Answer(service, call, Statistics);
-}
-
-Task<absl::Status> HandleSharedMemoryStatus(Service& service, Call& call) {
-  return Answer(service, call, RegionStatus);
-}
-
-Task<absl::Status> HandleSharedMemoryUnregister(Service& service, Call& call) {
-  return Answer(service, call, RemoveRegion);
-}
-
-Task<absl::Status> HandleSharedMemoryRegister(Service& /*service*/, Call& /*call*/) {
-  return Refuse(NoSharedMemory());
 }
 
 Task<absl::Status> HandleTraceSetting(Service& /*service*/, Call& /*call*/) {

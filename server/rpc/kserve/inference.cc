@@ -115,7 +115,10 @@ absl::Status Inference::ReadSpec() {
       raw_inputs_.empty() && std::ranges::any_of(request.inputs(), &Input::has_contents);
   TD_ASSIGN_OR_RETURN(Outputs outputs, Outputs::Choose(model, request, typed));
   outputs_.emplace(std::move(outputs));
-  return ReadInputs(model);
+  TD_RETURN_IF_ERROR(outputs_->ShareWith(request, service_.regions, call_.caller().scope, shared_));
+  TD_RETURN_IF_ERROR(ReadInputs(model));
+  if (!shared_.empty()) spec_.shared = &shared_;
+  return absl::OkStatus();
 }
 
 absl::Status Inference::ReadInputs(const Model& model) {
@@ -143,31 +146,43 @@ absl::Status Inference::ReadInputs(const Model& model) {
     // One more than the program has is enough for Bind to find the name that came twice.
     if (messages.size() > program.inputs().size()) break;
   }
-  if (std::ssize(raw_inputs_) > request_->inputs_size()) {
+  if (const int sent = request_->inputs_size() - static_cast<int>(raw_places_.size()) + raw_used_;
+      std::ssize(raw_inputs_) > sent) {
     return Invalid("raw_input_contents has ", raw_inputs_.size(), " entries, but inputs only ",
-                   request_->inputs_size());
+                   sent, sent < request_->inputs_size() ? " outside shared memory" : "");
   }
   return run_->Bind(*names, spec_, messages);
 }
 
-absl::StatusOr<TensorHeader> Inference::ReadInput(const Model& model, int number) const {
+absl::StatusOr<TensorHeader> Inference::ReadInput(const Model& model, int number) {
   const Input& input = request_->inputs(number);
-  TD_RETURN_IF_ERROR(CheckInputParameters(input.parameters()));
+  TD_ASSIGN_OR_RETURN(SharedSpan span,
+                      ReadSharedSpan(input.parameters(), service_.regions, call_.caller().scope));
   TD_ASSIGN_OR_RETURN(const DType dtype, ReadDatatype(input.datatype()));
   const Dims shape(input.shape().data(), input.shape().size());
   TD_ASSIGN_OR_RETURN(const size_t bytes, CheckedByteSize(dtype, shape));
-  if (raw_inputs_.empty()) {
+  TensorHeader header{.source = TensorHeader::Source::kInline, .dtype = dtype};
+  const int raw = raw_places_.emplace_back(span.mapping != nullptr ? -1 : raw_used_++);
+  if (raw < 0) {
+    if (input.contents().ByteSizeLong() != 0) {
+      return Invalid("contents is set, but so is shared_memory_region");
+    }
+    if (span.size != bytes) {
+      return Invalid("its shared_memory_byte_size is ", span.size, ", but ", input.datatype(),
+                     FormatDims(shape), " needs ", bytes);
+    }
+    header.shared = shared_.AddInput(std::move(span));
+  } else if (raw_inputs_.empty()) {
     TD_RETURN_IF_ERROR(CheckContents(input.contents(), dtype, shape));
   } else if (input.contents().ByteSizeLong() != 0) {
     return Invalid("contents is set, but so is raw_input_contents; use one form for all inputs");
-  } else if (number >= std::ssize(raw_inputs_)) {
+  } else if (raw >= std::ssize(raw_inputs_)) {
     return Invalid("raw_input_contents has no entry for it: it has ", raw_inputs_.size(),
                    ", and needs one for each input");
-  } else if (raw_inputs_[number].size() != bytes) {
-    return Invalid("its raw_input_contents has ", raw_inputs_[number].size(), " bytes, but ",
+  } else if (raw_inputs_[raw].size() != bytes) {
+    return Invalid("its raw_input_contents has ", raw_inputs_[raw].size(), " bytes, but ",
                    input.datatype(), FormatDims(shape), " needs ", bytes);
   }
-  TensorHeader header{.source = TensorHeader::Source::kInline, .dtype = dtype};
   TD_ASSIGN_OR_RETURN(header.shape, model.InputShape(input.name(), shape));
   return header;
 }
@@ -177,7 +192,7 @@ absl::Status Inference::Fill(int input, const Tensor& into) {
   if (raw_inputs_.empty()) return ReadContents(request_->inputs(number).contents(), into);
   // Gives gRPC's copy back before the outputs are allocated.
   v1::Tensor raw;
-  raw.set_data(std::exchange(raw_inputs_[number], {}));
+  raw.set_data(std::exchange(raw_inputs_[raw_places_[number]], {}));
   return ReadElements(raw, into);
 }
 

@@ -43,7 +43,7 @@ class Inference final : public RunPeer {
   absl::Status Parse(const absl::Cord& wire, bool light);
   absl::Status ReadSpec();
   absl::Status ReadInputs(const Model& model);
-  absl::StatusOr<TensorHeader> ReadInput(const Model& model, int number) const;
+  absl::StatusOr<TensorHeader> ReadInput(const Model& model, int number);
 
   Service& service_;
   Call& call_;
@@ -51,6 +51,9 @@ class Inference final : public RunPeer {
 
   Local<inference::ModelInferRequest> request_;  // Without its raw inputs.
   absl::InlinedVector<absl::Cord, 4> raw_inputs_;
+  absl::InlinedVector<int, 4> raw_places_;  // Of each input; those in shared memory have none.
+  int raw_used_ = 0;
+  SharedRun shared_;
   std::shared_ptr<const Caller> hurried_;  // If the request has a timeout.
   absl::Time start_ = absl::Now();
 

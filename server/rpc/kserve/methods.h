@@ -10,9 +10,12 @@ Handler HandleModelInfer, HandleModelStreamInfer;
 Handler HandleServerLive, HandleServerReady, HandleServerMetadata;
 Handler HandleModelReady, HandleModelMetadata, HandleModelConfig, HandleModelStatistics;
 Handler HandleRepositoryIndex, HandleRepositoryModelLoad, HandleRepositoryModelUnload;
+Handler HandleSystemSharedMemoryRegister, HandleSystemSharedMemoryStatus,
+    HandleSystemSharedMemoryUnregister;
 
 // For what Triton has and this server has not.
-Handler HandleSharedMemoryStatus, HandleSharedMemoryRegister, HandleSharedMemoryUnregister;
+Handler HandleCudaSharedMemoryRegister, HandleCudaSharedMemoryStatus,
+    HandleCudaSharedMemoryUnregister;
 Handler HandleTraceSetting, HandleLogSettings;
 
 }  // namespace tensord::kserve

@@ -95,13 +95,28 @@ absl::StatusOr<Outputs> Outputs::Choose(const Model& model,
   return outputs;
 }
 
+absl::Status Outputs::ShareWith(const inference::ModelInferRequest& request, const Regions& regions,
+                                const Scope& scope, SharedRun& shared) {
+  for (int i = 0; i < request.outputs_size(); ++i) {
+    Wanted& wanted = wanted_[i];
+    absl::StatusOr<SharedSpan> span =
+        ReadSharedSpan(request.outputs(i).parameters(), regions, scope);
+    if (span.ok() && span->mapping == nullptr) continue;
+    if (span.ok() && wanted.classes > 0) span = Invalid("classes cannot go to shared memory");
+    if (!span.ok()) return Within("output " + Quote(NameOf(wanted)), span.status());
+    wanted.shared_room = span->size;
+    shared.AddOutput(wanted.output, *std::move(span));
+  }
+  return shared.Seal();
+}
+
 const std::string& Outputs::NameOf(Wanted wanted) const {
   return model_.program().outputs()[wanted.output].name;
 }
 
 bool Outputs::SlowToWrite(const Tensors& computed) const {
   size_t steps = 0;
-  for (const auto& [output, classes] : wanted_) {
+  for (const auto& [output, classes, shared_room] : wanted_) {
     const size_t per_element = classes > 0 ? 16 : static_cast<size_t>(typed_);
     steps = SaturatingAdd(steps, 256);
     steps = SaturatingAdd(steps, SaturatingMul(computed[output].size(), per_element));
@@ -138,8 +153,13 @@ absl::StatusOr<absl::Cord> Outputs::Write(const Tensors& computed, const Message
   // A reply is raw or typed as a whole.
   bool typed = typed_;
   size_t least_bytes = 0;
-  for (const auto& [output, classes] : wanted_) {
+  for (const auto& [output, classes, shared_room] : wanted_) {
     const Tensor& tensor = computed[output];
+    if (shared_room) {
+      if (tensor.bytes() <= *shared_room) continue;
+      return Invalid("output ", Quote(NameOf({output})), " has ", tensor.bytes(),
+                     " bytes, but its shared_memory_byte_size is ", *shared_room);
+    }
     const int64_t rows = model_.max_batch_size() > 0 && !tensor.shape.empty() ? tensor.shape[0] : 1;
     const size_t texts = std::min<size_t>(SaturatingMul(rows, classes), tensor.size());
     typed = typed && (classes > 0 || HasContentsField(tensor.dtype));
@@ -168,7 +188,9 @@ absl::StatusOr<absl::Cord> Outputs::Write(const Tensors& computed, const Message
       TD_ASSIGN_OR_RETURN(const Shape shape, model_.OutputShape(NameOf(wanted), tensor.shape));
       message.set_datatype(DatatypeName(tensor.dtype));
       message.mutable_shape()->Add(shape.begin(), shape.end());
-      if (typed) {
+      if (wanted.shared_room) {
+        // Its entry in raw_output_contents is empty, as in Triton.
+      } else if (typed) {
         TD_RETURN_IF_ERROR(Grow(memory, tensor.size() * TypedBytes(tensor.dtype)));
         WriteContents(tensor, *message.mutable_contents());
       } else {

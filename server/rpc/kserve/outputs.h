@@ -5,6 +5,7 @@
 #include "inference/grpc_service.pb.h"
 #include "server/rpc/kserve/model.h"
 #include "server/rpc/service.h"
+#include "server/shared/shared_run.h"
 
 namespace tensord::kserve {
 
@@ -15,6 +16,10 @@ class Outputs {
   // Checks the names and parameters in the request.
   static absl::StatusOr<Outputs> Choose(const Model& model,
                                         const inference::ModelInferRequest& request, bool typed);
+
+  // Adds to `shared` the room that the same request gives them there.
+  absl::Status ShareWith(const inference::ModelInferRequest& request, const Regions& regions,
+                         const Scope& scope, SharedRun& shared);
 
   bool SlowToWrite(const Tensors& computed) const;
 
@@ -28,6 +33,7 @@ class Outputs {
   struct Wanted {
     int output = 0;
     int64_t classes = 0;  // If above 0, this many of the highest in place of the tensor.
+    std::optional<size_t> shared_room;  // If it goes to shared memory.
   };
 
   Outputs(const Model& model, bool typed) : model_(model), typed_(typed) {}

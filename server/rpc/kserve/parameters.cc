@@ -23,10 +23,6 @@ absl::StatusOr<int64_t> ReadCount(const Parameters& parameters, std::string_view
   return Invalid("the parameter ", key, " must be an int64_param of 0 or more");
 }
 
-absl::Status RefuseSharedMemory(const Parameters& parameters) {
-  return parameters.contains("shared_memory_region") ? NoSharedMemory() : absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<int64_t> ReadRequestParameters(const Parameters& parameters) {
@@ -41,18 +37,26 @@ absl::StatusOr<int64_t> ReadRequestParameters(const Parameters& parameters) {
   return ReadCount(parameters, "timeout");
 }
 
-absl::Status CheckInputParameters(const Parameters& parameters) {
-  return RefuseSharedMemory(parameters);
+absl::StatusOr<SharedSpan> ReadSharedSpan(const Parameters& parameters, const Regions& regions,
+                                          const Scope& scope) {
+  if (parameters.empty()) return SharedSpan();
+  const auto region = parameters.find("shared_memory_region");
+  const bool has_size = parameters.contains("shared_memory_byte_size");
+  if (region == parameters.end() && !has_size && !parameters.contains("shared_memory_offset")) {
+    return SharedSpan();
+  }
+  TD_RETURN_IF_ERROR(regions.CheckOn());
+  if (region == parameters.end() || !region->second.has_string_param() || !has_size) {
+    return Invalid("shared memory takes both shared_memory_region, as a string_param, and ",
+                   "shared_memory_byte_size");
+  }
+  TD_ASSIGN_OR_RETURN(const int64_t size, ReadCount(parameters, "shared_memory_byte_size"));
+  TD_ASSIGN_OR_RETURN(const int64_t offset, ReadCount(parameters, "shared_memory_offset"));
+  return regions.Find(scope.space, region->second.string_param(), offset, size);
 }
 
 absl::StatusOr<int64_t> ReadOutputParameters(const Parameters& parameters) {
-  TD_RETURN_IF_ERROR(RefuseSharedMemory(parameters));
   return ReadCount(parameters, "classification");
-}
-
-absl::Status NoSharedMemory() {
-  return absl::UnimplementedError(
-      "this server has no shared-memory regions; send and receive tensors within the messages");
 }
 
 }  // namespace tensord::kserve

@@ -4,6 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "inference/grpc_service.pb.h"
+#include "server/rpc/regions.h"
 
 namespace tensord::kserve {
 
@@ -12,13 +13,12 @@ using Parameters = google::protobuf::Map<std::string, inference::InferParameter>
 // A request's. Gives its timeout in microseconds, or 0 for none.
 absl::StatusOr<int64_t> ReadRequestParameters(const Parameters& parameters);
 
-absl::Status CheckInputParameters(const Parameters& parameters);
+// Where an input or output lies in shared memory; without a mapping if it does not.
+absl::StatusOr<SharedSpan> ReadSharedSpan(const Parameters& parameters, const Regions& regions,
+                                          const Scope& scope);
 
 // Gives the number of classes asked for, or 0 for the tensor itself.
 absl::StatusOr<int64_t> ReadOutputParameters(const Parameters& parameters);
-
-// UNIMPLEMENTED.
-absl::Status NoSharedMemory();
 
 }  // namespace tensord::kserve
 

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Tensor(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "values", "data", "chunked", "ref", "version", "text")
+    __slots__ = ("name", "dtype", "shape", "values", "data", "chunked", "ref", "version", "text", "shared")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class Tensor(_message.Message):
     REF_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
@@ -27,7 +28,18 @@ class Tensor(_message.Message):
     ref: str
     version: int
     text: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., data: _Optional[bytes] = ..., chunked: _Optional[bool] = ..., ref: _Optional[str] = ..., version: _Optional[int] = ..., text: _Optional[_Iterable[str]] = ...) -> None: ...
+    shared: SharedBytes
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., data: _Optional[bytes] = ..., chunked: _Optional[bool] = ..., ref: _Optional[str] = ..., version: _Optional[int] = ..., text: _Optional[_Iterable[str]] = ..., shared: _Optional[_Union[SharedBytes, _Mapping]] = ...) -> None: ...
+
+class SharedBytes(_message.Message):
+    __slots__ = ("region", "offset", "size_bytes")
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    region: str
+    offset: int
+    size_bytes: int
+    def __init__(self, region: _Optional[str] = ..., offset: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class Node(_message.Message):
     __slots__ = ("op", "inputs", "outputs", "attrs", "tensors", "graphs")
@@ -67,7 +79,7 @@ class Node(_message.Message):
     def __init__(self, op: _Optional[str] = ..., inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., tensors: _Optional[_Mapping[str, Tensor]] = ..., graphs: _Optional[_Mapping[str, Graph]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("op", "attrs", "nodes", "program", "model_version", "inputs", "outputs", "store_as", "release", "durable", "idle_seconds", "device", "encoding", "id", "explain")
+    __slots__ = ("op", "attrs", "nodes", "program", "model_version", "inputs", "outputs", "store_as", "release", "durable", "idle_seconds", "device", "encoding", "id", "explain", "shared_outputs")
     class AttrsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +102,7 @@ class RunRequest(_message.Message):
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    SHARED_OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     op: str
     attrs: _containers.MessageMap[str, _struct_pb2.Value]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
@@ -105,7 +118,8 @@ class RunRequest(_message.Message):
     encoding: str
     id: str
     explain: str
-    def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., program: _Optional[str] = ..., model_version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., store_as: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., durable: _Optional[bool] = ..., idle_seconds: _Optional[int] = ..., device: _Optional[str] = ..., encoding: _Optional[str] = ..., id: _Optional[str] = ..., explain: _Optional[str] = ...) -> None: ...
+    shared_outputs: _containers.RepeatedCompositeFieldContainer[SharedBytes]
+    def __init__(self, op: _Optional[str] = ..., attrs: _Optional[_Mapping[str, _struct_pb2.Value]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., program: _Optional[str] = ..., model_version: _Optional[int] = ..., inputs: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., store_as: _Optional[_Iterable[str]] = ..., release: _Optional[_Iterable[str]] = ..., durable: _Optional[bool] = ..., idle_seconds: _Optional[int] = ..., device: _Optional[str] = ..., encoding: _Optional[str] = ..., id: _Optional[str] = ..., explain: _Optional[str] = ..., shared_outputs: _Optional[_Iterable[_Union[SharedBytes, _Mapping]]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("outputs", "device", "id", "timing", "error", "explanation")
@@ -426,6 +440,24 @@ class ListModelsResponse(_message.Message):
     models: _containers.RepeatedCompositeFieldContainer[ModelStatus]
     def __init__(self, models: _Optional[_Iterable[_Union[ModelStatus, _Mapping]]] = ...) -> None: ...
 
+class ShareMemoryRequest(_message.Message):
+    __slots__ = ("file", "release")
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    file: str
+    release: str
+    def __init__(self, file: _Optional[str] = ..., release: _Optional[str] = ...) -> None: ...
+
+class ShareMemoryResponse(_message.Message):
+    __slots__ = ("region", "size_bytes", "error")
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    region: str
+    size_bytes: int
+    error: Error
+    def __init__(self, region: _Optional[str] = ..., size_bytes: _Optional[int] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
 class ListOpsRequest(_message.Message):
     __slots__ = ("op", "device", "dtype")
     OP_FIELD_NUMBER: _ClassVar[int]
@@ -481,7 +513,7 @@ class GetServerInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerInfoResponse(_message.Message):
-    __slots__ = ("version", "devices", "limits", "instance")
+    __slots__ = ("version", "devices", "limits", "instance", "shared_memory")
     class Device(_message.Message):
         __slots__ = ("name", "description", "memory_bytes", "memory_used_bytes")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -504,8 +536,10 @@ class GetServerInfoResponse(_message.Message):
     DEVICES_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     version: str
     devices: _containers.RepeatedCompositeFieldContainer[GetServerInfoResponse.Device]
     limits: _containers.ScalarMap[str, int]
     instance: str
-    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[GetServerInfoResponse.Device, _Mapping]]] = ..., limits: _Optional[_Mapping[str, int]] = ..., instance: _Optional[str] = ...) -> None: ...
+    shared_memory: str
+    def __init__(self, version: _Optional[str] = ..., devices: _Optional[_Iterable[_Union[GetServerInfoResponse.Device, _Mapping]]] = ..., limits: _Optional[_Mapping[str, int]] = ..., instance: _Optional[str] = ..., shared_memory: _Optional[str] = ...) -> None: ...
