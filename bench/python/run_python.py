@@ -4,10 +4,12 @@ import argparse
 import asyncio
 import contextlib
 import dataclasses
+import random
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -40,6 +42,8 @@ class Mover:
     name: str
     up: Callable[[], object]
     down: Callable[[], Any]
+    #: Comes before `up`, and is not timed.
+    prepare: Callable[[], object] = lambda: None
 
 
 @contextlib.contextmanager
@@ -62,10 +66,14 @@ def serving(*command: str | Path) -> Iterator[str]:
 
 
 def in_turns(items: Sequence[Item], rounds: int) -> Iterator[tuple[int, Item]]:
-    """Each round starts with the next item. Round 0 is for warming up."""
+    """Round 0 is for warming up.
+
+    Each has another order, since what new memory costs depends on what was freed just before.
+    """
+    shuffler = random.Random(0)
     for turn in range(rounds + 1):
-        for index in range(len(items)):
-            yield turn, items[(turn + index) % len(items)]
+        for item in shuffler.sample(items, len(items)):
+            yield turn, item
 
 
 def spread(values: list[float]) -> str:
@@ -158,12 +166,34 @@ def bare_mover(channel: Any, size: int) -> Mover:
     return Mover("raw grpcio to tensord, nothing kept", lambda: put(iter(messages)), down)
 
 
-def transfers(address: str, size: int, rounds: int) -> None:
+def shared_array_mover(client: tensord.Client, x: Array) -> Mover:
+    """For a program that keeps its arrays in shared memory to begin with."""
+    source, target = (client.shared_array(x.shape, x.dtype) for _ in range(2))
+    return Mover(
+        "tensord, shared arrays",
+        lambda: client.put("x", source),
+        lambda: client.get("x", out=target),
+        lambda: np.copyto(source, x),
+    )
+
+
+def transfers(address: str, local: str, size: int, rounds: int) -> None:
+    """`local` is the Unix socket of a server that has shared memory."""
     x = np.random.default_rng(0).random(size // 4, np.float32)
     peers = Path(__file__).with_name("transfer_peers.py")
 
-    async def connect() -> tensord.aio.AsyncClient:
-        return tensord.aio.connect(address, progress=False)
+    async def connect(address: str, shared_memory: bool) -> tensord.aio.AsyncClient:
+        return tensord.aio.connect(address, progress=False, shared_memory=shared_memory)
+
+    def blocking(name: str, address: str, shared_memory: bool = False) -> Mover:
+        c = tensord.connect(address, progress=False, shared_memory=shared_memory)
+        stack.enter_context(c)
+        return Mover(name, lambda: c.put("x", x), lambda: c.get("x"))
+
+    def awaited(name: str, address: str, shared_memory: bool = False) -> Mover:
+        c = wait(connect(address, shared_memory))
+        stack.callback(lambda: wait(c.close()))
+        return Mover(name, lambda: wait(c.put("x", x)), lambda: wait(c.get("x")))
 
     with contextlib.ExitStack() as stack:
         flight_address = stack.enter_context(serving(sys.executable, peers, "flight"))
@@ -171,13 +201,15 @@ def transfers(address: str, size: int, rounds: int) -> None:
         flight = stack.enter_context(pyarrow.flight.connect(f"grpc://{flight_address}"))
         echo = stack.enter_context(grpc.insecure_channel(echo_address, BARE_OPTIONS))
         bare = stack.enter_context(grpc.insecure_channel(address, BARE_OPTIONS))
-        c = stack.enter_context(tensord.connect(address, progress=False))
+        sharing = stack.enter_context(tensord.connect(local, shared_memory=True))
         wait = stack.enter_context(contextlib.closing(asyncio.new_event_loop())).run_until_complete
-        aio = wait(connect())
-        stack.callback(lambda: wait(aio.close()))
         movers = [
-            Mover("tensord", lambda: c.put("x", x), lambda: c.get("x")),
-            Mover("tensord.aio", lambda: wait(aio.put("x", x)), lambda: wait(aio.get("x"))),
+            blocking("tensord", address),
+            awaited("tensord.aio", address),
+            blocking("tensord, Unix socket", local),
+            blocking("tensord, shared memory", local, shared_memory=True),
+            awaited("tensord.aio, shared memory", local, shared_memory=True),
+            shared_array_mover(sharing, x),
             *(flight_mover(flight, x, batch) for batch in (MIB, 4 * MIB, size)),
             echo_mover(echo, size),
             bare_mover(bare, size),
@@ -185,6 +217,7 @@ def transfers(address: str, size: int, rounds: int) -> None:
         seconds: dict[str, list[tuple[float, float]]] = {mover.name: [] for mover in movers}
         for turn, mover in in_turns(movers, rounds):
             x[:: MIB // 4] += 1  # So that a stale copy cannot pass.
+            mover.prepare()
             start = time.perf_counter()
             mover.up()
             middle = time.perf_counter()
@@ -210,12 +243,18 @@ def main() -> None:
     parser.add_argument("--server", type=Path, required=True, help="the tensord program")
     parser.add_argument("--quick", action="store_true", help="few rounds, of 64 MiB")
     arguments = parser.parse_args()
-    flags = ["--devices", "cpu", "--listen", "127.0.0.1:0", "--metrics-listen", "off"]
+    flags = ["--devices", "cpu", "--metrics-listen", "off", "--listen"]
     print(f"grpcio {grpc.__version__}, pyarrow {pyarrow.__version__}, NumPy {np.__version__}\n")
-    with serving(arguments.server, *flags) as address:
+    with (
+        tempfile.TemporaryDirectory(prefix="bench-", dir="/dev/shm") as folder,
+        serving(arguments.server, *flags, "127.0.0.1:0") as address,
+        serving(
+            arguments.server, *flags, f"unix:{folder}/sock", "--shared-memory", folder
+        ) as local,
+    ):
         asyncio.run(tiny_runs(address, rounds=10 if arguments.quick else 60, calls=100))
         print()
-        transfers(address, *((64 * MIB, 3) if arguments.quick else (256 * MIB, 9)))
+        transfers(address, local, *((64 * MIB, 3) if arguments.quick else (256 * MIB, 9)))
 
 
 if __name__ == "__main__":

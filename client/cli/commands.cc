@@ -119,6 +119,8 @@ std::span<const Flag> CommonFlags() {
       {"tls-server-name", "NAME", "The name in the server's certificate."},
       {"routing-key", "TEXT", "A proxy keeps its calls on one replica ($TENSORD_ROUTING_KEY)."},
       {"no-routing-key", "", "Let a proxy spread even the calls that name a tensor."},
+      {"shared-memory", "", "Pass large tensors through the server's --shared-memory."},
+      {"shared-memory-dir", "DIR", "Where that folder is mounted here. Implies the flag above."},
       {"json", "", "Print JSON."},
       {"quiet", "", "Show no progress, notes or confirmations.", 'q'},
       {"help", "", "Print the help.", 'h'},

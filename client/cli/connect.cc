@@ -59,8 +59,8 @@ Result<std::string> ReadFile(const std::string& path, size_t limit) {
 
 Result<ConnectOptions> ReadConnectOptions(const Arguments& arguments) {
   // An unset shell variable must not send the call to another server, or without TLS.
-  for (const std::string_view flag :
-       {"address", "routing-key", "token-file", "tls-ca", "tls-cert", "tls-key"}) {
+  for (const std::string_view flag : {"address", "routing-key", "shared-memory-dir", "token-file",
+                                      "tls-ca", "tls-cert", "tls-key"}) {
     if (arguments.Has(flag) && arguments.Text(flag).empty()) return Usage("--", flag, " is empty");
   }
   ConnectOptions options{.address = arguments.Text("address"), .notes_file = NotesFile()};
@@ -69,6 +69,9 @@ Result<ConnectOptions> ReadConnectOptions(const Arguments& arguments) {
   }
   if (arguments.Has("routing-key") || arguments.Has("no-routing-key")) {
     options.routing_key = arguments.Text("routing-key");
+  }
+  if (arguments.Has("shared-memory") || arguments.Has("shared-memory-dir")) {
+    options.shared_memory = SharedMemoryOptions{.folder = arguments.Text("shared-memory-dir")};
   }
   TD_ASSIGN_OR_RETURN(options.timeout, arguments.Time("timeout", options.timeout));
   TD_ASSIGN_OR_RETURN(options.connect_timeout,

@@ -156,6 +156,7 @@ Status InfoCommand(Arguments& arguments) {
         {device.name, absl::StrCat(device.description, "; ", FormatBytes(device.memory_used_bytes),
                                    " of ", FormatBytes(device.memory_bytes), " in use")});
   }
+  if (!info.shared_memory.empty()) table.push_back({"--shared-memory", info.shared_memory});
   for (const auto& [flag, value] : info.limits) {
     limits.emplace_back(flag, Json(value));
     table.push_back({"--" + flag, Limit(flag, value)});
@@ -168,6 +169,7 @@ Status InfoCommand(Arguments& arguments) {
                         {"version", JsonString(info.version)},
                         {"instance", JsonString(info.instance)},
                         {"devices", JsonList(devices)},
+                        {"shared_memory", JsonString(info.shared_memory)},
                         {"limits", JsonObject(limits)}}));
   return {};
 }

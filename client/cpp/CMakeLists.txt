@@ -18,8 +18,9 @@ tensord_compile_quickly(tensord_client_protos)
 # tensorctl links these objects, so that it is one file; other programs get the shared library,
 # which keeps gRPC, protobuf and Abseil to itself.
 add_library(tensord_client_objects OBJECT
-  call.cc channel.cc client.cc messages_read.cc messages_write.cc notes.cc resolve.cc routing.cc
-  tensor.cc transfer.cc)
+  call.cc channel.cc client_connect.cc client_programs.cc client_runs.cc client_server.cc
+  messages_read.cc messages_write.cc notes.cc placement.cc region_pool.cc resolve.cc routing.cc
+  shared_memory.cc tensor.cc transfer.cc)
 target_include_directories(tensord_client_objects PUBLIC include)
 target_link_libraries(tensord_client_objects
   PRIVATE tensord_client_protos tensord_tensor gRPC::grpc++ absl::random_random)

@@ -87,8 +87,14 @@ Call::Call(const Channel& channel, std::string_view method, Effect effect,
       timeout_(options.timeout.value_or(channel.options().timeout)),
       patience_{.deadline = Later(timeout_), .cancel = options.cancel} {}
 
+Call::Call(const Call& earlier, std::string_view method, Effect effect)
+    : Call(earlier.channel_, method, effect, earlier.options_) {
+  patience_ = earlier.patience_;
+}
+
 Status Call::Attempt(absl::FunctionRef<Status()> attempt, absl::FunctionRef<bool()> restart) {
   TD_TRY(CheckMetadata(options_.metadata));
+  bool missed_region = false;
   for (int retry = 0;; ++retry) {
     Status status = Connect();
     may_repeat_ = status.code == Code::kUnavailable;
@@ -97,6 +103,10 @@ Status Call::Attempt(absl::FunctionRef<Status()> attempt, absl::FunctionRef<bool
       stream_.reset();
     }
     if (status.code == Code::kUnavailable) channel_.routing().DoubtInstance();
+    if (status.reason == kRegionNotFound && !std::exchange(missed_region, true) && restart()) {
+      --retry;
+      continue;
+    }
     if (IsMissing(status)) {
       // A client's own name may look like the folder's, or a model there may read one.
       if (std::exchange(trusts_folder_, false) && restart()) {
@@ -139,12 +149,21 @@ void Call::NoteStored(const std::vector<Name>& names, bool expires) {
 }
 
 Status Call::Ask(std::string_view method, bool needs_key, Message& reply) const {
-  Call aside(channel_, method, Effect::kReads, options_);
-  aside.patience_ = patience_;
+  Call aside(*this, method, Effect::kReads);
   aside.needs_key_ = needs_key;
   aside.Send(google::protobuf::Empty(), /*last=*/true);
   TD_TRY(aside.Receive(reply));
   return aside.Finish();
+}
+
+Status Call::Converse(const Call& served, const Message& request, Message& reply) {
+  if (stream_ == nullptr) stream_ = channel_.Start(method_, served.Headers(), patience_);
+  stream_->LimitWaits(served.patience_);
+  Send(request, /*last=*/false);
+  Status status = Receive(reply);
+  stream_->LimitWaits(patience_);
+  if (!status.ok()) TD_TRY(served.CheckPatience());
+  return status;
 }
 
 std::string Call::AskInstance() const {
@@ -186,8 +205,10 @@ void Call::Report(const Progress& progress) const {
   if (options_.progress) options_.progress(progress);
 }
 
+Status Call::CheckPatience() const { return patience_.exhausted() ? GaveUp() : Status(); }
+
 Status Call::Connect() {
-  if (patience_.cancelled() || Clock::now() >= patience_.deadline) return GaveUp();
+  TD_TRY(CheckPatience());
   const ConnectOptions& options = channel_.options();
   Patience patience = patience_;
   patience.deadline = std::min(patience.deadline, Later(options.connect_timeout));

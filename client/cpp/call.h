@@ -16,6 +16,9 @@ namespace tensord::client {
 
 inline constexpr std::string_view kHealthMethod = "/grpc.health.v1.Health/Check";
 
+// The server has ended the call that held a region of shared memory, and nothing ran.
+inline constexpr std::string_view kRegionNotFound = "REGION_NOT_FOUND";
+
 enum class Effect : uint8_t { kReads, kChanges };
 
 class Call {
@@ -24,6 +27,10 @@ class Call {
 
   // `method` is one of TensorService, or a whole path. The channel and the options must outlive it.
   Call(const Channel& channel, std::string_view method, Effect effect, const CallOptions& options);
+  // Another step of what `earlier` is part of, with the same deadline.
+  Call(const Call& earlier, std::string_view method, Effect effect);
+
+  const Channel& channel() const { return channel_; }
 
   // Runs `attempt`, which talks through the methods below, until it succeeds or may not be run
   // again. `restart` undoes what the last attempt did on this side, or returns false.
@@ -45,11 +52,17 @@ class Call {
   // Fails if a message comes instead.
   Status Finish();
 
-  void Report(const Progress& progress) const;
-
- private:
   // A question beside the caller's, within the same deadline. It has one attempt.
   Status Ask(std::string_view method, bool needs_key, Message& reply) const;
+  // One message each way, for a call that serves many others in turn. It has no retries, and ends
+  // if `served` gives up meanwhile.
+  Status Converse(const Call& served, const Message& request, Message& reply);
+
+  void Report(const Progress& progress) const;
+  // Fails once the deadline has passed, or the call has been cancelled.
+  Status CheckPatience() const;
+
+ private:
   std::string AskInstance() const;
   Metadata Headers() const;
   Status Connect();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/cpp/routing.h"
+#include "client/cpp/shared_memory.h"
 #include "formats/byte_buffer.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/generic/generic_stub.h"
@@ -23,7 +24,7 @@ class GrpcStream final : public Stream {
  public:
   GrpcStream(grpc::GenericStub& stub, const std::string& method, const std::string& token,
              const Metadata& metadata, const Patience& patience)
-      : patience_(patience) {
+      : patience_{.cancel = patience.cancel} {
     if (patience.deadline != Clock::time_point::max()) {
       context_.set_deadline(After(patience.deadline - Clock::now()));
     }
@@ -71,20 +72,24 @@ class GrpcStream final : public Stream {
     return {static_cast<Code>(status.error_code()), status.error_message(), status.error_details()};
   }
 
+  void LimitWaits(const Patience& patience) override { patience_ = patience; }
+
  private:
   // For the one operation that is under way.
   bool Wait() {
     void* tag = nullptr;
     bool ok = false;
-    if (patience_.cancel == nullptr) return queue_.Next(&tag, &ok) && ok;
+    if (patience_.cancel == nullptr && patience_.deadline == Clock::time_point::max()) {
+      return queue_.Next(&tag, &ok) && ok;
+    }
     while (queue_.AsyncNext(&tag, &ok, After(Patience::kPollInterval)) ==
            grpc::CompletionQueue::TIMEOUT) {
-      if (patience_.cancelled()) context_.TryCancel();
+      if (patience_.exhausted()) context_.TryCancel();
     }
     return ok;
   }
 
-  const Patience patience_;
+  Patience patience_;  // Beside the deadline of the whole call, which gRPC keeps.
   grpc::CompletionQueue queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -126,10 +131,14 @@ class GrpcChannel final : public Channel {
       : options_(std::move(options)),
         channel_(Dial(options_)),
         stub_(channel_),
-        routing_(options_) {}
+        routing_(options_),
+        shared_memory_(options_.shared_memory
+                           ? std::make_unique<SharedMemory>(*this, *options_.shared_memory)
+                           : nullptr) {}
 
   const ConnectOptions& options() const override { return options_; }
   Routing& routing() const override { return routing_; }
+  SharedMemory* shared_memory() const override { return shared_memory_.get(); }
 
   State AwaitConnection(const Patience& patience) const override {
     for (;;) {
@@ -153,6 +162,7 @@ class GrpcChannel final : public Channel {
   const std::shared_ptr<grpc::Channel> channel_;
   mutable grpc::GenericStub stub_;
   mutable Routing routing_;
+  const std::unique_ptr<SharedMemory> shared_memory_;
 };
 
 }  // namespace

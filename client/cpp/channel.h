@@ -14,6 +14,7 @@
 namespace tensord::client {
 
 class Routing;
+class SharedMemory;
 
 // When a call gives up.
 struct Patience {
@@ -21,6 +22,7 @@ struct Patience {
   static constexpr std::chrono::milliseconds kPollInterval{50};
 
   bool cancelled() const { return cancel != nullptr && cancel->load(std::memory_order_relaxed); }
+  bool exhausted() const { return cancelled() || Clock::now() >= deadline; }
 
   Clock::time_point deadline = Clock::time_point::max();
   const std::atomic<bool>* cancel = nullptr;
@@ -43,6 +45,8 @@ class Stream {
   virtual bool Read(absl::Cord& message) = 0;
   // Only after Read has returned false.
   virtual Ending Finish() = 0;
+  // From now on, a wait that outlasts this patience cancels the call.
+  virtual void LimitWaits(const Patience& patience) = 0;
 };
 
 // Thread-safe.
@@ -56,6 +60,8 @@ class Channel {
 
   virtual const ConnectOptions& options() const = 0;
   virtual Routing& routing() const = 0;
+  // Null unless the options ask for it.
+  virtual SharedMemory* shared_memory() const = 0;
   // Connects if need be, and waits until that has worked or failed, or patience has run out.
   virtual State AwaitConnection(const Patience& patience) const = 0;
   virtual std::unique_ptr<Stream> Start(const std::string& method, const Metadata& metadata,

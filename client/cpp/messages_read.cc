@@ -237,6 +237,7 @@ ServerInfo ReadServerInfo(const v1::GetServerInfoResponse& message) {
         {device.name(), device.description(), device.memory_bytes(), device.memory_used_bytes()});
   }
   for (const auto& [flag, limit] : message.limits()) info.limits[flag] = limit;
+  info.shared_memory = message.shared_memory();
   return info;
 }
 

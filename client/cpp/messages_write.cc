@@ -2,6 +2,7 @@
 
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/routing.h"
 #include "client/cpp/transfer.h"
 #include "google/protobuf/json/json.h"
 
@@ -101,7 +102,7 @@ Status WriteGraph(const Graph& graph, v1::Graph& message) {
 
 Status WriteRun(const RunRequest& request, Upload& upload, v1::RunRequest& message) {
   for (const std::string& name : request.store_as) {
-    if (!name.starts_with("tmp/")) continue;
+    if (name.empty() || Lasts(name)) continue;
     return Invalid(Quote(name), " would not outlive this run, as it starts with \"tmp/\"");
   }
   message.set_op(request.op);

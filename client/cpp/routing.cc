@@ -15,8 +15,6 @@ constexpr std::chrono::seconds kInstanceTime(1);
 // After how long a name that is not of the model folder has the folder listed again.
 constexpr std::chrono::seconds kFolderTime(60);
 
-bool Lasts(const std::string& name) { return !name.empty() && !name.starts_with("tmp/"); }
-
 // These return false on meeting a version.
 bool Collect(const v1::Tensor& tensor, std::vector<Name>& names) {
   if (!Lasts(tensor.ref())) return true;
@@ -41,6 +39,8 @@ bool Collect(const google::protobuf::RepeatedPtrField<v1::Tensor>& tensors,
 }
 
 }  // namespace
+
+bool Lasts(const std::string& name) { return !name.empty() && !name.starts_with("tmp/"); }
 
 std::optional<std::vector<Name>> NamesRead(const v1::RunRequest& run) {
   std::vector<Name> names;

@@ -22,6 +22,9 @@ class RunRequest;
 
 inline constexpr std::string_view kRoutingHeader = "tensord-routing-key";
 
+// Whether it names a tensor that outlives its call.
+bool Lasts(const std::string& name);
+
 // What the run must find on the server. None if that ties it to one replica: it changes a name, or
 // wants a version of one.
 std::optional<std::vector<Name>> NamesRead(const v1::RunRequest& run);

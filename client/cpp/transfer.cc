@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "client/cpp/check.h"
 #include "client/cpp/messages.h"
+#include "client/cpp/placement.h"
 #include "kernels/tensor/shape.h"
 
 namespace tensord::client {
@@ -19,19 +21,12 @@ std::string_view AsText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-Result<std::shared_ptr<std::byte[]>> Allocate(size_t bytes) {
-  std::shared_ptr<std::byte[]> memory(new (std::nothrow) std::byte[bytes]);
-  if (memory != nullptr) return memory;
-  return Status{Code::kResourceExhausted,
-                absl::StrCat("this process has no memory for ", FormatBytes(bytes))};
-}
-
 absl::Cord Share(const Tensor& tensor, size_t offset, size_t bytes) {
   return absl::MakeCordFromExternal(AsText(tensor.bytes().subspan(offset, bytes)), [tensor] {});
 }
 
 Result<absl::Cord> ReadFrom(Source& source, size_t bytes) {
-  TD_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte[]> memory, Allocate(bytes));
+  TD_ASSIGN_OR_RETURN(const std::shared_ptr<std::byte[]> memory, AllocateBytes(bytes));
   for (size_t done = 0; done < bytes; done += kChunkBytes) {
     TD_TRY(source.Read({memory.get() + done, std::min(kChunkBytes, bytes - done)}));
   }
@@ -39,6 +34,16 @@ Result<absl::Cord> ReadFrom(Source& source, size_t bytes) {
 }
 
 }  // namespace
+
+Result<std::shared_ptr<std::byte[]>> AllocateBytes(size_t bytes) {
+  std::shared_ptr<std::byte[]> memory(new (std::nothrow) std::byte[bytes]);
+  if (memory != nullptr) return memory;
+  return Status{Code::kResourceExhausted,
+                absl::StrCat("this process has no memory for ", FormatBytes(bytes))};
+}
+
+Upload::Upload(const Channel& channel)
+    : inline_bytes_(channel.shared_memory() == nullptr ? kChunkBytes : kLeastShared - 1) {}
 
 Status Upload::Add(const Tensor& tensor, v1::Tensor& message) {
   TD_ASSIGN_OR_RETURN(const size_t bytes, ByteSize(tensor.type()));
@@ -64,6 +69,7 @@ Status Upload::Add(const TensorType& type, Part part, v1::Tensor& message) {
       return Invalid(Describe(type), " is too large for a graph; put it, and name it by a ref");
     }
     message.set_chunked(true);
+    part.message = &message;
     parts_.push_back(std::move(part));
     return {};
   }
@@ -80,10 +86,13 @@ Status Upload::Add(const TensorType& type, Part part, v1::Tensor& message) {
 Status Upload::Send(Call& call, const Call::Message& first,
                     absl::FunctionRef<const Call::Message&(const absl::Cord&)> wrap) {
   if (first.ByteSizeLong() > INT32_MAX) return Invalid("the request passes 2 GiB, beside chunks");
-  if (!call.Send(first, /*last=*/parts_.empty())) return {};
   Progress progress{.sending = true};
-  for (const Part& part : parts_) progress.total = SaturatingAdd(progress.total, part.bytes);
+  for (const Part& part : parts_) {
+    if (part.message->chunked()) progress.total = SaturatingAdd(progress.total, part.bytes);
+  }
+  if (!call.Send(first, /*last=*/progress.total == 0)) return {};
   for (Part& part : parts_) {
+    if (!part.message->chunked()) continue;
     for (size_t done = 0; done < part.bytes; done += kChunkBytes) {
       const size_t bytes = std::min(kChunkBytes, part.bytes - done);
       absl::Cord chunk;
@@ -109,7 +118,7 @@ bool Upload::Rewind() {
   return true;
 }
 
-Result<std::vector<Output>> Download::Receive(Call& call,
+Result<std::vector<Output>> Download::Receive(Call& call, const Placement& placement,
                                               std::span<const v1::Tensor* const> messages,
                                               absl::Cord chunk,
                                               absl::FunctionRef<Result<absl::Cord>()> next) {
@@ -119,9 +128,10 @@ Result<std::vector<Output>> Download::Receive(Call& call,
     Result<TensorType> type = ReadType(message->dtype(), message->shape());
     if (!type.ok()) return BadReply(type.status().message);
     const size_t bytes = *ByteSize(*type);
-    if (message->chunked()) {
+    if (message->chunked() || (message->has_shared() && sink_ != nullptr)) {
       progress.total = SaturatingAdd(progress.total, bytes);
-    } else if (message->ref().empty() && message->data().size() != bytes) {
+    } else if (message->ref().empty() && !message->has_shared() &&
+               message->data().size() != bytes) {
       return BadReply(Describe(*type), " came with ", message->data().size(), " bytes");
     }
     outputs.push_back({.name = message->name(),
@@ -136,10 +146,17 @@ Result<std::vector<Output>> Download::Receive(Call& call,
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].stored_as.empty()) continue;
+    if (messages[i]->has_shared()) {
+      TD_ASSIGN_OR_RETURN(outputs[i].tensor, placement.Take(i, outputs[i].type, sink_ == nullptr));
+      if (sink_ != nullptr) {
+        TD_TRY(Pour(call, i, std::exchange(outputs[i].tensor, {}).bytes(), progress));
+      }
+      continue;
+    }
     const size_t bytes = *ByteSize(outputs[i].type);
     std::shared_ptr<std::byte[]> memory;
     if (sink_ == nullptr) {
-      TD_ASSIGN_OR_RETURN(memory, Allocate(bytes));
+      TD_ASSIGN_OR_RETURN(memory, AllocateBytes(bytes));
       outputs[i].tensor = Tensor(outputs[i].type, {memory.get(), bytes}, memory);
     }
     size_t done = 0;
@@ -168,6 +185,19 @@ Result<std::vector<Output>> Download::Receive(Call& call,
   }
   if (!chunk.empty()) return BadReply("it has ", chunk.size(), " bytes too many");
   return outputs;
+}
+
+Status Download::Pour(const Call& call, size_t index, std::span<const std::byte> bytes,
+                      Progress& progress) {
+  while (!bytes.empty()) {
+    const std::span<const std::byte> piece = bytes.first(std::min(bytes.size(), kChunkBytes));
+    TD_TRY(call.CheckPatience());
+    TD_TRY(sink_->Write(index, piece));
+    bytes = bytes.subspan(piece.size());
+    progress.bytes += piece.size();
+    call.Report(progress);
+  }
+  return {};
 }
 
 }  // namespace tensord::client

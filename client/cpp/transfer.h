@@ -14,15 +14,30 @@ namespace tensord::client {
 
 inline constexpr size_t kChunkBytes = size_t{1} << 20;
 
+class Placement;
+
+Result<std::shared_ptr<std::byte[]>> AllocateBytes(size_t bytes);
+
 // The inputs of one request. The first bytes go inline, and the rest follow in chunks.
 class Upload {
  public:
   // Protobuf's own limit on a message, less some room for the rest of it.
   static constexpr size_t kAllInline = size_t{2000} << 20;
 
-  explicit Upload(size_t inline_bytes = kChunkBytes) : inline_bytes_(inline_bytes) {}
+  // A tensor that is not inline.
+  struct Part {
+    Tensor tensor = {};
+    Source* source = nullptr;  // If not, the tensor has the bytes.
+    size_t bytes = 0;
+    bool read = false;
+    v1::Tensor* message = nullptr;  // Its bytes are sent if this says `chunked`.
+  };
 
-  // These describe the tensor in `message`. The source must outlive the upload.
+  explicit Upload(size_t inline_bytes) : inline_bytes_(inline_bytes) {}
+  // With shared memory, less goes inline.
+  explicit Upload(const Channel& channel);
+
+  // These describe the tensor in `message`. That and the source must outlive the upload.
   Status Add(const Tensor& tensor, v1::Tensor& message);
   Status Add(Source& source, v1::Tensor& message);
 
@@ -33,14 +48,9 @@ class Upload {
   // Whether it can be sent again.
   bool Rewind();
 
- private:
-  struct Part {
-    Tensor tensor;
-    Source* source = nullptr;  // If not, the tensor has the bytes.
-    size_t bytes = 0;
-    bool read = false;
-  };
+  std::span<Part> parts() { return parts_; }
 
+ private:
   Status Add(const TensorType& type, Part part, v1::Tensor& message);
 
   const size_t inline_bytes_;
@@ -54,13 +64,15 @@ class Download {
   explicit Download(Sink* sink) : sink_(sink) {}
 
   // `chunk` came with the messages, and `next` gives the following one.
-  Result<std::vector<Output>> Receive(Call& call, std::span<const v1::Tensor* const> messages,
-                                      absl::Cord chunk,
+  Result<std::vector<Output>> Receive(Call& call, const Placement& placement,
+                                      std::span<const v1::Tensor* const> messages, absl::Cord chunk,
                                       absl::FunctionRef<Result<absl::Cord>()> next);
   // Whether it can be received again.
   bool untouched() const { return !started_; }
 
  private:
+  Status Pour(const Call& call, size_t index, std::span<const std::byte> bytes, Progress& progress);
+
   Sink* const sink_;
   bool started_ = false;
 };

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE, ROOT, environment, wait_until
+from shared_folder import shared_folder
 from snippets import PageError, commands, matches
 
 LOOPBACK = re.compile(r"\b(?:localhost|127\.0\.0\.1):(\d+)")
@@ -83,6 +84,7 @@ class Reader:
         self.folder, self._scratch = scratch / "work", scratch
         self._start_server, self._path, self._patience = start_server, path, patience
         self._server, self._interpreters, self._count = None, {}, 0
+        self._folders = contextlib.ExitStack()
         self.folder.mkdir()
         (scratch / "bin").mkdir()
         for program in map(Path, programs):
@@ -99,6 +101,7 @@ class Reader:
 
     def __exit__(self, *exception):
         self._close_interpreters()
+        self._folders.close()
 
     @property
     def server(self):
@@ -121,7 +124,10 @@ class Reader:
                 _download(*step.argument.split())
             case "serve":
                 self._close_interpreters()
-                self._serve(shlex.split(step.argument.replace("$PWD", str(self.folder))))
+                flags = step.argument.replace("$PWD", str(self.folder))
+                if "$SHM" in flags:
+                    flags = flags.replace("$SHM", str(self._folders.enter_context(shared_folder())))
+                self._serve(shlex.split(flags))
             case "file":
                 path = self.folder / step.argument
                 path.parent.mkdir(parents=True, exist_ok=True)

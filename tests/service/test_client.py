@@ -14,7 +14,7 @@ import pytest
 import tensord
 from harness import ROOT, wait_until
 from reference import ALL, assert_same, random_array
-from tensord import DTYPES, Node, Ref
+from tensord import DTYPES, Node, Ref, _numbers
 from wire import MIB
 
 LAYOUTS = {
@@ -76,6 +76,24 @@ def test_a_result_that_outgrows_its_like_still_arrives(start_cpu_server):
         return server.metrics()("tensord_requests_total", method=method)
 
     wait_until(lambda: (calls("Run"), calls("RunStream")) == (6, 11), "each guess failed once")
+
+
+def test_a_repeated_small_run_has_its_own_elements_and_parameters(server, rng):
+    with tensord.connect(server.address) as client:
+        for layout in LAYOUTS.values():
+            for _ in range(4):
+                x, y = (layout(random_array(rng, "int32", (3, 4, 5))) for _ in range(2))
+                assert_same(client.run("bitwise_xor", x, y), (x ^ y).astype(np.int32))
+        assert any(client._forms.values())
+        for scale in (0.0, 0.0, 0.0, -0.0):
+            y = client.run("scale", np.ones(1), scale=scale, bias=-0.0)
+            assert np.signbit(y[0]) == np.signbit(scale)
+        for _ in range(3):
+            (only,) = client.run("split", np.ones((0, 2)), num_splits=1)
+            assert only.shape == (0, 2)
+        for limit in (3, 3, 3, MIB, 2, 2, 2):
+            bounds = (np.array(each) for each in (0, limit, 1))
+            assert_same(client.run("range", *bounds), np.arange(limit))
 
 
 def test_a_store_runs_once_whatever_its_like_gave(server):
@@ -190,6 +208,34 @@ def test_parameters_in_python_and_numpy_types(client):
     assert client.run("scale", [1.0], scale=-np.inf).tolist() == [-np.inf]
     assert client.run("squeeze", np.ones((1, 1, 1)), axes=range(2)).shape == (1,)
     assert client.run("lookup_table", [[5]], [2**62 + 1], padding_idx=2**62 + 1).tolist() == [[0]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8", "int32"])
+def test_a_plain_number_takes_the_dtype_of_the_tensor_beside_it(client, dtype):
+    x = np.array([1, 5], DTYPES[dtype])
+    for tensor in (x, DlpackOnly(x), client.put("x", x)):
+        assert_same(client.run("mul", tensor, 3), np.array([3, 15], x.dtype))
+        assert_same(client.run("Sub", 7, tensor), np.array([6, 2], x.dtype))
+        assert_same(client.run("clip", tensor, None, 4), np.array([1, 4], x.dtype))
+        assert_same(client.run("where", [True, False], tensor, 0), np.array([1, 0], x.dtype))
+    if x.dtype.kind in "iu":
+        with pytest.raises(tensord.InvalidArgumentError, match="float64"):
+            client.run("mul", x, 0.5)
+        with pytest.raises(OverflowError):
+            client.run("add", x, 2**40)
+    else:
+        assert_same(client.run("mul", x, 0.5), np.array([0.5, 2.5], x.dtype))
+
+
+def test_only_operators_that_refuse_mixed_dtypes_give_a_number_one(client):
+    x = np.int32([1, 5])
+    for op, first in _numbers._FIRST_ALIKE.items():
+        tensor = x.astype(np.float32) if op == "mean" else x
+        condition = [np.array(True)] * first
+        client.run(op, *condition, tensor, 2)
+        with pytest.raises(tensord.InvalidArgumentError, match="int64"):
+            client.run(op, *condition, tensor, np.int64(2))
+    assert client.run("lookup_table", np.float32([[1], [2]]), 1).tolist() == [2]
 
 
 @pytest.mark.parametrize(

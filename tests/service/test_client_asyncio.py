@@ -20,7 +20,8 @@ import pytest
 import tensord
 from front import connect, front
 from harness import PATIENCE, ROOT, environment, wait_until
-from tensord import Client, Graph, Node, _calls
+from tensord import Client, Graph, Node
+from tensord._calls import programs
 from tensord.aio import AsyncClient
 from wire import MIB
 
@@ -119,7 +120,7 @@ def test_a_model_that_cannot_be_read_whole_is_not_loaded(connect, server, monkey
         yield model.SerializeToString()
         raise OSError("the disk failed")
 
-    monkeypatch.setattr(_calls, "onnx_pieces", lambda source: (MIB, pieces))
+    monkeypatch.setattr(programs, "onnx_pieces", lambda source: (MIB, pieces))
     with pytest.raises(OSError, match="the disk failed"):
         c.load("p", model)
     assert c.programs() == []

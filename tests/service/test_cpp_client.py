@@ -7,6 +7,7 @@ import pytest
 
 from harness import PATIENCE, ROOT, Server, environment, with_free_ports
 from model_folder import wait_for_log
+from shared_folder import sharing_servers
 
 
 def test_the_library_works_against_a_server(bin_dir, server):
@@ -21,6 +22,26 @@ def test_the_library_works_against_a_server(bin_dir, server):
     assert outcome.returncode == 0, outcome.stdout + outcome.stderr
     assert "SKIPPED" not in outcome.stdout
     wait_for_log(server, '[GetTensor, request "from-cpp"]')
+
+
+def test_the_library_shares_memory(bin_dir, start_cpu_server):
+    with sharing_servers(start_cpu_server) as start:
+        host, printed = start(), ""
+        with subprocess.Popen(
+            ["timeout", str(PATIENCE), bin_dir / "tensord_client_shared_test"],
+            env=environment({"TENSORD_TEST_SERVER": host.address}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            for line in process.stdout:
+                printed += line
+                if line == "restart\n":
+                    host.restart()
+                    print(file=process.stdin, flush=True)
+    assert process.returncode == 0, printed
+    assert "SKIPPED" not in printed
 
 
 @pytest.mark.release_only

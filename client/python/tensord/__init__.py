@@ -36,6 +36,7 @@ from tensord._lazy.expr import TracingError
 from tensord._lazy.tracing import TracedFunction
 from tensord._program import Explanation, Program
 from tensord._remote import Ref, RemoteArray
+from tensord._shared.pool import SharedMemory
 
 __version__ = "0.1.0"
 
@@ -63,6 +64,7 @@ __all__ = [
     "Replicas",
     "ReplicasError",
     "ResourceExhaustedError",
+    "SharedMemory",
     "Spec",
     "TensordError",
     "Tls",

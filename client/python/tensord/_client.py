@@ -9,11 +9,16 @@ from typing import Any, Concatenate, ParamSpec
 
 import grpc
 
-from tensord import _calls, _custody
-from tensord._connection import Headers, Tls, channel_opener, default_token
+from tensord import _custody
+from tensord._calls import programs as _programs
+from tensord._calls import runs as _runs
+from tensord._calls import server as _server
+from tensord._calls import tensors as _tensors
+from tensord._connection import Headers, Tls, channel_opener, check_local, default_token
 from tensord._errors import CancelledError, TensordError
 from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
 from tensord._replicas import ReplicaSet, all_loaded, in_threads
+from tensord._shared.pool import SharedMemory
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -28,6 +33,7 @@ def connect(
     progress: bool = True,
     metadata: Headers | None = None,
     routing_key: str | None = None,
+    shared_memory: bool | SharedMemory = False,
 ) -> "Client":
     """Returns a client of the server at `address`. The first call opens the connection.
 
@@ -42,7 +48,11 @@ def connect(
         routing_key: For a proxy, which sends all calls with one key to one replica; by default
             $TENSORD_ROUTING_KEY. With neither, the calls that need what was stored have the key
             "default", and the others spread. "" sends none.
+        shared_memory: True or a SharedMemory, to pass large tensors through memory that the server
+            maps too. It needs a Unix socket, and a server that has --shared-memory.
     """
+    if shared_memory:
+        check_local(address)
     channel = channel_opener(address, tls)(grpc)
     token = default_token(token)
     return Client(
@@ -53,6 +63,7 @@ def connect(
         progress=progress,
         metadata=metadata,
         routing_key=routing_key,
+        shared_memory=shared_memory,
     )
 
 
@@ -101,21 +112,22 @@ def _blocking(
 class Client(Caller):
     """Calls one server. Threads may share it. Failures raise a subclass of TensordError."""
 
-    run = _blocking(_calls.run)
-    explain = _blocking(_calls.explain)
-    load = _blocking(_calls.load)
-    programs = _blocking(_calls.programs)
-    program = _blocking(_calls.program)
-    unload = _blocking(_calls.unload)
-    list_models = _blocking(_calls.list_models)
-    reload_models = _blocking(_calls.reload_models)
-    put = _blocking(_calls.put)
-    get = _blocking(_calls.get)
-    array = _blocking(_calls.array)
-    list = _blocking(_calls.list)
-    delete = _blocking(_calls.delete)
-    ops = _blocking(_calls.ops)
-    info = _blocking(_calls.info)
+    run = _blocking(_runs.run)
+    explain = _blocking(_runs.explain)
+    load = _blocking(_programs.load)
+    programs = _blocking(_programs.programs)
+    program = _blocking(_programs.program)
+    unload = _blocking(_programs.unload)
+    list_models = _blocking(_programs.list_models)
+    reload_models = _blocking(_programs.reload_models)
+    put = _blocking(_tensors.put)
+    get = _blocking(_tensors.get)
+    array = _blocking(_tensors.array)
+    list = _blocking(_tensors.list)
+    delete = _blocking(_tensors.delete)
+    shared_array = _blocking(_tensors.shared_array)
+    ops = _blocking(_server.ops)
+    info = _blocking(_server.info)
     _explain_missing = _blocking(_custody.explain_missing)
 
     def __init__(
@@ -128,17 +140,25 @@ class Client(Caller):
         progress: bool = True,
         metadata: Headers | None = None,
         routing_key: str | None = None,
+        shared_memory: bool | SharedMemory = False,
     ) -> None:
         """Takes over `channel`; `connect` makes the usual one, and explains the rest."""
         super().__init__(
-            channel, lambda: channel, timeout, token, retries, progress, metadata, routing_key
+            channel,
+            lambda: channel,
+            timeout,
+            token,
+            retries,
+            progress,
+            metadata,
+            routing_key,
+            shared_memory,
         )
         self._last = threading.local()
 
     def close(self) -> None:
         """Ends the connection. Calls under way in other threads raise CancelledError."""
-        self._closed = True
-        self._link.close()
+        self._end_calls()
         self._channel.close()
 
     def __enter__(self) -> "Client":
@@ -152,6 +172,9 @@ class Client(Caller):
 
     def _kept_timing(self) -> bytes:
         return getattr(self._last, "timing", b"")
+
+    def _aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
     def _exchange(self, exchange: Exchange | Delegated, deadline: float | None) -> Any:
         if not isinstance(exchange, Exchange):

@@ -58,6 +58,11 @@ def default_address(address: str | None) -> str:
     return address or os.environ.get("TENSORD_ADDRESS") or "localhost:50051"
 
 
+def check_local(address: str | None) -> None:
+    if not (address := default_address(address)).startswith(("unix:", "unix-abstract:")):
+        raise ValueError(f'shared memory needs an address "unix:PATH", not {address!r}')
+
+
 def channel_opener(address: str | None, tls: bool | Tls) -> Callable[[Any], Any]:
     """Returns a function that takes the module `grpc` or `grpc.aio`, and gives a channel."""
     address = default_address(address)

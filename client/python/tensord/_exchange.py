@@ -6,10 +6,11 @@ import functools
 import itertools
 import random
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator
 from typing import Any, TypeVar, cast
 
 import grpc
+from google.protobuf.message import Message
 
 from tensord import _errors
 from tensord._connection import Headers, metadata_source, token_metadata
@@ -19,11 +20,13 @@ from tensord._lazy.tracing import Tracer
 from tensord._progress import Progress
 from tensord._remote import RemoteArray
 from tensord._routing import Routing
-from tensord._transfer import Download, Upload
+from tensord._shared.pool import LEAST_BYTES, Pool, SharedMemory
+from tensord._transfer import CHUNK_BYTES, Download, Upload
 from tensord.v1 import SERVICE
 from tensord.v1 import tensor_service_pb2 as pb
 
 Result = TypeVar("Result")
+_Reply = TypeVar("_Reply", bound=Message)
 
 FIRST_BACKOFF = 0.1
 LONGEST_BACKOFF = 2.0
@@ -59,13 +62,20 @@ class Exchange:
     def uploading(cls, method: str, first: bytes, upload: Upload, **rest: Any) -> "Exchange":
         if not upload.chunked:
             return cls(method, first, **rest)
-        size = sum(array.nbytes for array in upload.chunked)
+        size = sum(array.nbytes for array, _ in upload.chunked)
         return cls(method, lambda: itertools.chain([first], upload.chunks()), size=size, **rest)
 
 
-#: Work that the lazy arrays do, given the seconds left. For asyncio its result is awaitable.
+#: Work on lazy arrays or shared memory, given the seconds left. For asyncio it is awaited.
 Delegated = Callable[[float], Any]
 Steps = Generator[Exchange | Delegated, Any, Result]
+
+
+def ask(
+    method: str, request: Message, reply: type[_Reply], *, changes: bool = False
+) -> Steps[_Reply]:
+    """A call with one message each way."""
+    return reply.FromString((yield Exchange(method, request.SerializeToString(), changes)))
 
 
 class Transfer:
@@ -146,6 +156,7 @@ class Caller(Tracer, abc.ABC):
         progress: bool,
         metadata: Headers | None,
         routing_key: str | None,
+        shared_memory: bool | SharedMemory,
     ) -> None:
         if retries < 0:
             raise ValueError(f"retries is {retries}, but must be 0 or more")
@@ -160,6 +171,8 @@ class Caller(Tracer, abc.ABC):
         self._closed = False
         self._methods: dict[tuple[str, bool, bool], Any] = {}
         self._gives_small_results: dict[tuple[str, int], bool] = {}
+        # For `repeats`: a request without its inputs, then what comes before the elements of each.
+        self._forms: dict[Hashable, list[bytes]] = {}
         self._link = Link(
             blocking_channel,
             asynchronous=not isinstance(channel, grpc.Channel),
@@ -168,6 +181,11 @@ class Caller(Tracer, abc.ABC):
             timeout=self._timeout(None),
             errors=self._error,
         )
+        self._pool: Pool | None = None
+        self._inline_bytes = CHUNK_BYTES
+        if shared_memory is not False:
+            self._pool = Pool(shared_memory, blocking_channel, self._metadata, self._error)
+            self._inline_bytes = LEAST_BYTES - 1
 
     @property
     def last_timing(self) -> pb.Timing:
@@ -179,6 +197,17 @@ class Caller(Tracer, abc.ABC):
 
     @abc.abstractmethod
     def _kept_timing(self) -> bytes: ...
+
+    @abc.abstractmethod
+    def _aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function that blocks, as the work of a Delegated."""
+
+    def _end_calls(self) -> None:
+        """Refuses further calls, and ends those that hold temporaries and regions."""
+        self._closed = True
+        self._link.close()
+        if self._pool is not None:
+            self._pool.close()
 
     def _handle(self, info: pb.TensorInfo) -> RemoteArray:
         return RemoteArray(cast(Host, self), info)  # Each subclass adds the calls.

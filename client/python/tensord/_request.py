@@ -9,14 +9,15 @@ from google.protobuf import struct_pb2
 
 from tensord._dtypes import as_array, dtype_name
 from tensord._graph import Graph, Node, Spec
+from tensord._numbers import typed_like_tensors
 from tensord._program import Program
 from tensord._remote import Ref, RemoteArray
-from tensord._transfer import Upload
+from tensord._transfer import ALL_INLINE, Upload
 from tensord.v1 import tensor_service_pb2 as pb
 
 Runnable = str | Sequence[Node] | Program
 
-_PLAIN = (bool, int, float, str)
+PLAIN = (bool, int, float, str)
 #: Given a list, as NumPy's functions are, these would return it stacked and otherwise unchanged.
 _OF_SEVERAL = frozenset(("concat", "max", "mean", "min", "sum"))
 
@@ -26,8 +27,9 @@ def describe(
     op: Runnable,
     inputs: Sequence[object],
     parameters: Mapping[str, Any],
+    room: int,
 ) -> Upload:
-    """Writes what to run, and its arguments, into `request`."""
+    """Writes what to run, and its arguments, into `request`, with up to `room` of their bytes."""
     if isinstance(op, str):
         request.op = op
         if op in _OF_SEVERAL and len(inputs) == 1 and _lists_arrays(inputs[0]):
@@ -35,6 +37,8 @@ def describe(
                 f"{op} would take this list for one stacked tensor; pass each array as an "
                 f'argument, as in run("{op}", *arrays)'
             )
+        if len(inputs) > 1:
+            inputs = typed_like_tensors(op, inputs)
     elif isinstance(op, Program):
         request.program = op.name
         request.model_version = op.model_version if op.pinned else 0
@@ -44,11 +48,11 @@ def describe(
     else:
         for node in op:
             add_node(request, node)
-    upload = Upload()
+    upload = Upload(room)
     for value in inputs:
         set_tensor(request.inputs.add(), value, upload)
     for name, value in parameters.items():
-        if isinstance(op, str) and type(value) in _PLAIN:
+        if isinstance(op, str) and type(value) in PLAIN:
             _set_value(request.attrs[name], value, name)
         elif not isinstance(op, str) or is_tensor(value):
             set_tensor(request.inputs.add(name=name), value, upload)
@@ -84,7 +88,7 @@ def add_node(parent: pb.RunRequest | pb.Graph, node: Node) -> None:
         if isinstance(value, Graph):
             set_graph(message.graphs[name], value)
         elif is_tensor(value):
-            set_tensor(message.tensors[name], value, Upload(chunks=False))
+            set_tensor(message.tensors[name], value, Upload(ALL_INLINE))
         else:
             set_attrs(message, {name: value})
 
@@ -94,7 +98,7 @@ def set_graph(message: pb.Graph, graph: Graph) -> None:
     for name, spec in graph.inputs.items():
         _set_spec(message.inputs.add(name=name), spec)
     for name, value in graph.constants.items():
-        set_tensor(message.constants.add(name=name), value, Upload(chunks=False))
+        set_tensor(message.constants.add(name=name), value, Upload(ALL_INLINE))
     for node in graph.nodes:
         add_node(message, node)
     message.outputs.extend(graph.outputs)
@@ -116,7 +120,7 @@ def set_attrs(message: pb.RunRequest | pb.Node, attrs: Mapping[str, Any]) -> Non
 
 
 def _set_value(target: struct_pb2.Value, value: object, name: str) -> None:
-    if type(value) not in _PLAIN and isinstance(value, np.generic | np.ndarray):
+    if type(value) not in PLAIN and isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, bool):
         target.bool_value = value

@@ -1,7 +1,7 @@
 """Which calls carry the routing key, and what a client remembers of the names that it stored.
 
 A proxy sends all calls with one key to one replica, and spreads those without. Nothing here does
-I/O: `_calls` asks the server, and tells this what it said.
+I/O: `_custody` asks the server, and tells this what it said.
 """
 
 import dataclasses
@@ -45,18 +45,24 @@ def names_read(run: pb.RunRequest) -> list[Name] | None:
 
     None if that ties it to one replica: it changes a name, or wants a version of one.
     """
-    if (run.store_as or run.release) and any(map(_lasts, [*run.store_as, *run.release])):
+    if (run.store_as or run.release) and any(map(lasts, [*run.store_as, *run.release])):
         return None
     found = [(PROGRAM, run.program)] if run.program else []
     for tensor in itertools.chain(run.inputs, _attributes(run.nodes)) if run.nodes else run.inputs:
-        if tensor.ref and _lasts(tensor.ref):
+        if tensor.ref and lasts(tensor.ref):
             if tensor.version:
                 return None
             found.append((TENSOR, tensor.ref))
     return found
 
 
-def _lasts(name: str) -> bool:
+def is_missing(error: NotFoundError) -> bool:
+    """Whether the server lacks a tensor or a program."""
+    return error.reason in _KINDS
+
+
+def lasts(name: str) -> bool:
+    """Whether it names a tensor that outlives its call."""
     return bool(name) and not name.startswith("tmp/")
 
 

@@ -1,5 +1,6 @@
 """Arrays to and from the wire: small ones inside their message, large ones as chunks after it."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,8 @@ from tensord.v1 import tensor_service_pb2 as pb
 
 #: The most tensor bytes in one message; well inside gRPC's default limit of 4 MiB.
 CHUNK_BYTES = 1 << 20
+#: The room in a graph, which has no chunks.
+ALL_INLINE = sys.maxsize
 
 # `chunk` is field 2 of every streamed message. Framing it here saves the two copies that protobuf
 # would make in each direction.
@@ -43,7 +46,12 @@ def bare_chunk(message: bytes) -> memoryview | None:
 
 def _bytes_of(array: Array) -> memoryview:
     """Views a dense array as bytes. The buffer protocol alone would refuse bfloat16."""
-    return array.reshape(-1).view(np.uint8).data
+    return np.asarray(array).reshape(-1).view(np.uint8).data
+
+
+def is_dense(array: Array) -> bool:
+    """Whether its bytes are already those of the wire."""
+    return array.flags.c_contiguous and array.dtype == DTYPES[dtype_name(array.dtype)]
 
 
 def _dense(array: Array) -> Array:
@@ -65,12 +73,14 @@ def _pieces(array: Array) -> Iterator[Array]:
 class Upload:
     """The arrays of one call."""
 
-    def __init__(self, *, chunks: bool = True) -> None:
-        self._room = CHUNK_BYTES if chunks else sys.maxsize
-        self.chunked: list[Array] = []
+    def __init__(self, room: int = CHUNK_BYTES) -> None:
+        """The first message takes up to `room` bytes of them."""
+        self._room = room
+        #: The others, each with the part of that message that describes it.
+        self.chunked: list[tuple[Array, pb.Tensor]] = []
         #: Remote arrays without a name, which the client's link has yet to fill in.
         self.deferred: list[tuple[Any, pb.Tensor]] = []
-        self._defers = chunks
+        self._defers = room != ALL_INLINE
 
     def defer(self, array: object, tensor: pb.Tensor) -> None:
         if not self._defers:
@@ -83,7 +93,7 @@ class Upload:
         tensor.shape.extend(array.shape)
         if array.nbytes > self._room:
             tensor.chunked = True
-            self.chunked.append(np.atleast_1d(array))
+            self.chunked.append((np.atleast_1d(array), tensor))
         elif array.size:
             tensor.data = array.astype(DTYPES[name], copy=False).tobytes()
             self._room -= array.nbytes
@@ -93,7 +103,7 @@ class Upload:
         yield from self.chunks()
 
     def chunks(self) -> Iterator[bytes]:
-        for array in self.chunked:
+        for array, _ in self.chunked:
             for piece in _pieces(array):
                 yield field_header(_CHUNK_FIELD, piece.nbytes) + _bytes_of(_dense(piece))
 
@@ -105,6 +115,40 @@ def inline_array(tensor: pb.Tensor) -> Array:
     return np.ndarray(shape, dtype, data).copy() if data else np.empty(shape, dtype)
 
 
+def check_out(out: object) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out takes NumPy arrays, not {type(out).__name__}")
+    if not out.flags.writeable:
+        raise ValueError("an array of out is read-only")
+    dtype_name(out.dtype)
+
+
+def check_fit(dtype: str, shape: tuple[int, ...], out: Array) -> None:
+    if (dtype, shape) != (dtype_name(out.dtype), out.shape):
+        raise ValueError(
+            f"the result is {dtype}{[*shape]}, but its array in out is "
+            f"{dtype_name(out.dtype)}{[*out.shape]}"
+        )
+
+
+def deliver(result: Array, out: Array) -> Array:
+    """Returns `out`, holding the result."""
+    if result is not out:
+        check_fit(dtype_name(result.dtype), result.shape, out)
+        np.copyto(out, result)
+    return out
+
+
+@functools.cache
+def _have_malloc_keep_chunks() -> None:
+    """Spares a download a page fault for most pages of its messages.
+
+    glibc gives free memory back to the system beyond twice the largest block, up to 32 MiB, that
+    the process has ever freed. If that is a chunk, it does so again every few messages.
+    """
+    np.empty(16 * CHUNK_BYTES, np.uint8)
+
+
 class Receiver:
     """Makes the arrays of one reply, and fills the large ones from the chunks that follow it."""
 
@@ -113,11 +157,23 @@ class Receiver:
         #: The bytes still to come in chunks.
         self.missing = 0
 
-    def array(self, tensor: pb.Tensor) -> Array:
-        """Call in the order of the wire."""
+    def arrays(self, response: pb.RunResponse) -> list[Array | None]:
+        """Gives None for an output that was stored, or lies in shared memory."""
+        return [
+            None if tensor.ref or tensor.HasField("shared") else self.array(tensor)
+            for tensor in response.outputs
+        ]
+
+    def array(self, tensor: pb.Tensor, spare: Array | None = None) -> Array:
+        """Call in the order of the wire. Chunks go to `spare` if that suits them."""
         if not tensor.chunked:
             return inline_array(tensor)
-        array = np.empty(tuple(tensor.shape), DTYPES[tensor.dtype])
+        _have_malloc_keep_chunks()
+        shape, dtype = tuple(tensor.shape), DTYPES[tensor.dtype]
+        if spare is not None and is_dense(spare) and (spare.shape, spare.dtype) == (shape, dtype):
+            array = spare
+        else:
+            array = np.empty(shape, dtype)
         if array.size:
             self._unfilled.append(_bytes_of(array))
             self.missing += array.nbytes

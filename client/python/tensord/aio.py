@@ -14,11 +14,16 @@ from typing import Any, Concatenate, ParamSpec
 import grpc
 import grpc.aio
 
-from tensord import _calls, _custody
-from tensord._connection import Headers, Tls, channel_opener, default_token
+from tensord import _custody
+from tensord._calls import programs as _programs
+from tensord._calls import runs as _runs
+from tensord._calls import server as _server
+from tensord._calls import tensors as _tensors
+from tensord._connection import Headers, Tls, channel_opener, check_local, default_token
 from tensord._errors import CancelledError, TensordError
 from tensord._exchange import Caller, Delegated, Exchange, Result, Steps, Transfer, time_left
 from tensord._replicas import ReplicaSet, all_loaded, conclude
+from tensord._shared.pool import SharedMemory
 
 __all__ = ["AsyncClient", "AsyncReplicas", "connect", "connect_replicas"]
 
@@ -35,12 +40,15 @@ def connect(
     progress: bool = True,
     metadata: Headers | None = None,
     routing_key: str | None = None,
+    shared_memory: bool | SharedMemory = False,
 ) -> "AsyncClient":
     """As `tensord.connect`. The client belongs to the event loop that is running."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         raise RuntimeError("call tensord.aio.connect inside the loop that will use it") from None
+    if shared_memory:
+        check_local(address)
     return AsyncClient(
         channel_opener(address, tls),
         timeout,
@@ -49,6 +57,7 @@ def connect(
         progress,
         metadata,
         routing_key,
+        shared_memory,
     )
 
 
@@ -92,21 +101,22 @@ def _awaitable(
 class AsyncClient(Caller):
     """Calls one server. The tasks of one loop may share it; cancelling a task cancels its call."""
 
-    run = _awaitable(_calls.run)
-    explain = _awaitable(_calls.explain)
-    load = _awaitable(_calls.load)
-    programs = _awaitable(_calls.programs)
-    program = _awaitable(_calls.program)
-    unload = _awaitable(_calls.unload)
-    list_models = _awaitable(_calls.list_models)
-    reload_models = _awaitable(_calls.reload_models)
-    put = _awaitable(_calls.put)
-    get = _awaitable(_calls.get)
-    array = _awaitable(_calls.array)
-    list = _awaitable(_calls.list)
-    delete = _awaitable(_calls.delete)
-    ops = _awaitable(_calls.ops)
-    info = _awaitable(_calls.info)
+    run = _awaitable(_runs.run)
+    explain = _awaitable(_runs.explain)
+    load = _awaitable(_programs.load)
+    programs = _awaitable(_programs.programs)
+    program = _awaitable(_programs.program)
+    unload = _awaitable(_programs.unload)
+    list_models = _awaitable(_programs.list_models)
+    reload_models = _awaitable(_programs.reload_models)
+    put = _awaitable(_tensors.put)
+    get = _awaitable(_tensors.get)
+    array = _awaitable(_tensors.array)
+    list = _awaitable(_tensors.list)
+    delete = _awaitable(_tensors.delete)
+    shared_array = _awaitable(_tensors.shared_array)
+    ops = _awaitable(_server.ops)
+    info = _awaitable(_server.info)
     _explain_missing = _awaitable(_custody.explain_missing)
 
     def __init__(
@@ -118,21 +128,29 @@ class AsyncClient(Caller):
         progress: bool,
         metadata: Headers | None,
         routing_key: str | None,
+        shared_memory: bool | SharedMemory,
     ) -> None:
         """Use `connect`."""
-        # The lazy arrays keep their temporaries through this one, which connects on first use.
+        # Temporaries and shared memory are held through this one, which connects on first use.
         blocking = self._blocking_channel = open_channel(grpc)
         channel = open_channel(grpc.aio)
         super().__init__(
-            channel, lambda: blocking, timeout, token, retries, progress, metadata, routing_key
+            channel,
+            lambda: blocking,
+            timeout,
+            token,
+            retries,
+            progress,
+            metadata,
+            routing_key,
+            shared_memory,
         )
         self._timings: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
         self._calling: set[Any] = set()  # The tasks that are within a call.
 
     async def close(self) -> None:
         """Ends the connection. Calls under way in other tasks raise tensord.CancelledError."""
-        self._closed = True
-        self._link.close()
+        self._end_calls()
         # Not their calls: a write waits for ever if its call is cancelled before it has begun.
         while self._calling:
             self._calling.pop().cancel()
@@ -151,6 +169,9 @@ class AsyncClient(Caller):
     def _kept_timing(self) -> bytes:
         return self._timings.get(asyncio.current_task(), b"")
 
+    def _aside(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return asyncio.to_thread(function, *arguments)
+
     async def _exchange(self, exchange: Exchange | Delegated, deadline: float | None) -> Any:
         if not isinstance(exchange, Exchange):
             return await exchange(time_left(deadline))
@@ -164,12 +185,16 @@ class AsyncClient(Caller):
             await asyncio.sleep(pause)
 
     async def _attempt(self, exchange: Exchange, timeout: float | None) -> Any:
-        method, transfer = self._method(exchange), Transfer(exchange, self._progress)
+        method = self._method(exchange)
         request = () if callable(exchange.request) else (exchange.request,)
+        unary = bool(request) and exchange.read is None
+        transfer = None if unary else Transfer(exchange, self._progress)
         call = method(*request, timeout=timeout, metadata=self._metadata(exchange.needs_key))
         task = asyncio.current_task()
         self._calling.add(task)
         try:
+            if transfer is None:
+                return await call
             if not request:
                 await _write(call, transfer.messages())
             if exchange.read is None:
@@ -186,7 +211,8 @@ class AsyncClient(Caller):
         finally:
             self._calling.discard(task)
             call.cancel()
-            transfer.close()
+            if transfer is not None:
+                transfer.close()
 
 
 class AsyncReplicas(ReplicaSet[AsyncClient, Coroutine[Any, Any, dict[str, Any]]]):

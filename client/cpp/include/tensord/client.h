@@ -30,6 +30,13 @@ struct TlsOptions {
   std::string server_name = {};
 };
 
+struct SharedMemoryOptions {
+  // Where this process sees the server's --shared-memory folder. Empty: under the same path.
+  std::string folder = {};
+  // The most that inputs and results may take of it. AllocateShared does not count.
+  uint64_t pool_bytes = uint64_t{1} << 30;
+};
+
 struct ConnectOptions {
   // "HOST:PORT" or "unix:PATH". Empty: $TENSORD_ADDRESS, or else localhost:50051.
   std::string address = {};
@@ -50,6 +57,9 @@ struct ConnectOptions {
   // A file in which to note which server has each name that is stored, so that a later process
   // too can tell one that is lost from one that never was. Empty: in memory only.
   std::string notes_file = {};
+  // Passes large tensors through memory that the server maps too. It needs a Unix socket, and a
+  // server that has --shared-memory.
+  std::optional<SharedMemoryOptions> shared_memory = {};
 };
 
 struct Progress {
@@ -110,6 +120,9 @@ class TENSORD_EXPORT Client {
   // Deletes these, and all under `prefix` unless that is empty. Returns how many existed.
   Result<int> Delete(const std::vector<std::string>& names, const std::string& prefix = "",
                      const CallOptions& call = {}) const;
+
+  // Zeros, for inputs and for RunRequest::out. Needs ConnectOptions::shared_memory.
+  Result<SharedBuffer> AllocateShared(size_t bytes, const CallOptions& call = {}) const;
 
   // Compiles a program, in place of the one that `name` held.
   Result<ProgramInfo> Load(const std::string& name, const Graph& graph,

@@ -119,6 +119,8 @@ struct ServerInfo {
   std::vector<Device> devices;
   // By the name of each flag, in bytes, counts and milliseconds.
   std::map<std::string, uint64_t> limits;
+  // The folder of --shared-memory, as the server sees it; empty if that is off.
+  std::string shared_memory;
 };
 
 }  // namespace tensord::client

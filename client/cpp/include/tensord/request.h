@@ -132,6 +132,9 @@ struct RunRequest {
   std::string device = {};
   std::string id = {};
   Explain explain = Explain::kNo;
+  // Output i is written to the start of out[i], unless that is empty, and its tensor is a view of
+  // that. A run that ends without an answer may go on writing, so later ones refuse those bytes.
+  std::vector<SharedBuffer> out = {};
 };
 
 struct PutOptions {

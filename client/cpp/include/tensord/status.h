@@ -40,6 +40,8 @@ inline constexpr std::string_view kNotConnected = "NOT_CONNECTED";      // Nothi
 inline constexpr std::string_view kConnectionLost = "CONNECTION_LOST";  // It may have taken effect.
 inline constexpr std::string_view kBadReply = "BAD_REPLY";              // It broke the protocol.
 inline constexpr std::string_view kFileError = "FILE_ERROR";            // On this machine.
+// With kFailedPrecondition: the server has none, or the two do not see the same folder.
+inline constexpr std::string_view kNoSharedMemory = "NO_SHARED_MEMORY";
 // With kNotFound: this client stored it, on another server than the one that it now reaches.
 inline constexpr std::string_view kTensorLost = "TENSOR_LOST";
 inline constexpr std::string_view kProgramLost = "PROGRAM_LOST";

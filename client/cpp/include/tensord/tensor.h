@@ -1,7 +1,8 @@
-// Tensors in memory, and the two interfaces through which larger ones stream.
+// Tensors in memory, shared memory, and the two interfaces through which larger ones stream.
 #ifndef TENSORD_CLIENT_CPP_INCLUDE_TENSORD_TENSOR_H_
 #define TENSORD_CLIENT_CPP_INCLUDE_TENSORD_TENSOR_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -106,6 +107,41 @@ class Tensor {
  private:
   TensorType type_;
   std::span<const std::byte> bytes_;
+  std::shared_ptr<const void> owner_;
+};
+
+// Memory that the server has mapped too, from Client::AllocateShared. Copies and views share it,
+// and it stays valid until the last of them has gone. After a restart of the server it is memory
+// like any other.
+class SharedBuffer {
+ public:
+  // No memory.
+  SharedBuffer() = default;
+
+  std::span<std::byte> bytes() const { return bytes_; }
+  template <typename T>
+  std::span<T> values() const {
+    return {reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T)};
+  }
+
+  // The bytes from `offset` on, up to `size` of them.
+  SharedBuffer Slice(size_t offset, size_t size = SIZE_MAX) const {
+    const std::span<std::byte> rest = bytes_.subspan(std::min(offset, bytes_.size()));
+    return {rest.first(std::min(size, rest.size())), owner_};
+  }
+  // Its first bytes as a tensor, which is sent without a copy. With too few, that call fails.
+  Tensor View(TensorType type) const {
+    const Result<size_t> size = ByteSize(type);
+    return {std::move(type), Slice(0, size.ok() ? *size : 0).bytes_, owner_};
+  }
+
+ private:
+  friend class RegionPool;
+
+  SharedBuffer(std::span<std::byte> bytes, std::shared_ptr<const void> owner)
+      : bytes_(bytes), owner_(std::move(owner)) {}
+
+  std::span<std::byte> bytes_;
   std::shared_ptr<const void> owner_;
 };
 

@@ -14,10 +14,11 @@ from typing import Any
 import grpc
 
 from tensord import _errors, _request
+from tensord._duplex import Translate
 from tensord._lazy.evaluate import check_computable, explaining_versions
 from tensord._lazy.expr import Expr
 from tensord._lazy.flatten import Flat, flatten
-from tensord._lazy.stream import Reply, Stream, Temporary, Translate
+from tensord._lazy.stream import Reply, Stream, Temporary
 from tensord._routing import Routing, names_read
 from tensord._transfer import Upload
 from tensord.v1 import SERVICE
