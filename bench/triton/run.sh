@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# `./dev bench triton [FLAG...]`: MiniLM under load, beside Triton. Sourced by scripts/bench.sh.
+# `./dev bench triton [FLAG...]`: MiniLM and a lookup under load, beside Triton. Sourced by
+# scripts/bench.sh.
 
 python_environment triton "${root:?}/bench/triton/requirements.txt"
 build release tensord
-"${deps:?}/triton/bin/python" "$root/bench/triton/run_triton.py" \
+PYTHONPATH="$root/bench/cpu" "${deps:?}/triton/bin/python" "$root/bench/triton/run_triton.py" \
   --server "$root/build/bin/tensord" "$@"

@@ -1,4 +1,4 @@
-"""Starts tensord and PyTriton on loopback, and drives either with perf_analyzer."""
+"""Starts tensord, Triton and PyTriton on this machine, and drives each with perf_analyzer."""
 
 import contextlib
 import csv
@@ -68,9 +68,8 @@ def _is_ready(address: str, models: Sequence[str]) -> bool:
 
 @contextlib.contextmanager
 def _serving(
-    command: Sequence[object], port: int, models: Sequence[str], log: Path, env: dict[str, str]
+    command: Sequence[object], address: str, models: Sequence[str], log: Path, env: dict[str, str]
 ) -> Iterator[str]:
-    address = f"127.0.0.1:{port}"
     with log.open("wb") as output:
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=output, env=env, start_new_session=True
@@ -92,32 +91,58 @@ def _serving(
         process.wait()
 
 
+@contextlib.contextmanager
 def tensord(
-    program: Path, model: Path, threads: int, work: Path
+    program: Path, models: Path, model: str, threads: int, local: bool = False
+) -> Iterator[Target]:
+    """A `local` server has a Unix socket and shared memory."""
+    address = f"unix:{models}.sock" if local else f"127.0.0.1:{_free_port()}"
+    command = [program, "--model-dir", models, "--threads", threads, "--devices", "cpu"]
+    command += ["--listen", address, "--metrics-listen", "off"]
+    command += ["--shared-memory", "/dev/shm"] if local else []
+    with _serving(command, address, [model], models.with_suffix(".log"), dict(os.environ)):
+        yield Target(address, model)
+
+
+def triton(
+    models: Path, env: dict[str, str], local: bool = False
 ) -> contextlib.AbstractContextManager[str]:
-    folder = work / "models/minilm"
-    (folder / "1").mkdir(parents=True)
-    shutil.copy(model, folder / "1/model.onnx")
-    (folder / "config.pbtxt").write_text(
-        f'backend: "onnxruntime"\nmax_batch_size: {peer.MAX_BATCH}\ndynamic_batching {{}}\n'
-    )
-    port = _free_port()
-    command = [program, "--model-dir", folder.parent, "--threads", threads, "--devices", "cpu"]
-    command += ["--listen", f"127.0.0.1:{port}", "--metrics-listen", "off"]
-    return _serving(command, port, ["minilm"], work / "tensord.log", dict(os.environ))
+    """The server in PyTriton's wheel by itself, with the Python back end."""
+    packages = Path(sysconfig.get_path("platlib"))
+    home = packages / "pytriton/tritonserver"
+    backends = models.with_name("backends")
+    if not backends.exists():
+        shutil.copytree(home / "backends", backends)
+        stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
+        shutil.copy(stubs / "triton_python_backend_stub", backends / "python")
+    # It puts the port after any address, so that becomes part of a socket's name.
+    host, port = f"unix:{models}.sock" if local else "127.0.0.1", _free_port()
+    command: list[object] = [home / "bin/tritonserver", f"--model-repository={models}"]
+    command += [f"--backend-directory={backends}", f"--grpc-address={host}", f"--grpc-port={port}"]
+    command += ["--allow-http=false", "--allow-metrics=false", "--exit-timeout-secs=5"]
+    env = {**env, "LD_LIBRARY_PATH": f"{env['LD_LIBRARY_PATH']}:{packages}/nvidia_pytriton.libs"}
+    names = [each.name for each in models.iterdir()]
+    return _serving(command, f"{host}:{port}", names, models.with_suffix(".log"), env)
 
 
 @contextlib.contextmanager
-def pytriton(model: Path, threads: int, work: Path, env: dict[str, str]) -> Iterator[str]:
-    models = [setup.name for setup in peer.setups(threads)]
+def pytriton(
+    workload: str,
+    file: Path,
+    setups: Sequence[peer.Setup],
+    threads: int,
+    work: Path,
+    env: dict[str, str],
+) -> Iterator[str]:
+    models = [setup.name for setup in setups]
     env = {**env, "PYTRITON_HOME": str(work / "pytriton")}
     with contextlib.ExitStack() as stack:
         # It gives a model's instances one second to find each other, which a busy machine misses.
         for attempts_left in (2, 1, 0):
             port = _free_port()
-            command = [sys.executable, peer.__file__, model, port, threads]
+            command = [sys.executable, peer.__file__, workload, file, port, threads]
             try:
-                server = _serving(command, port, models, work / "triton.log", env)
+                server = _serving(command, f"127.0.0.1:{port}", models, work / "triton.log", env)
                 address = stack.enter_context(server)
                 break
             except NotReadyError:
