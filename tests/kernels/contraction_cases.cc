@@ -59,7 +59,8 @@ struct ProductCase {
   Size size = Size::kSmall;
 };
 
-void AddProduct(CaseTable& table, DType dtype, const ProductCase& p) {
+// With `columns`, only so many of y and the addend count, and their rows lie far apart.
+void AddProduct(CaseTable& table, DType dtype, const ProductCase& p, int64_t columns = 0) {
   const std::string name =
       absl::StrCat("matmul/", dtype, "/", FormatDims(p.x), FormatDims(p.y), ",", p.layout,
                    ",addend=", FormatDims(p.addend), EpilogueName(p.op.epilogue));
@@ -77,6 +78,10 @@ void AddProduct(CaseTable& table, DType dtype, const ProductCase& p) {
     }
     shape[row] = p.x[row];
     if (!p.addend.empty()) inputs.push_back(Spread(Operand(c, dtype, p.addend, p.size), shape));
+    if (columns != 0) {
+      shape.back() = columns;
+      for (size_t i = 1; i < inputs.size(); ++i) inputs[i].shape.back() = columns;
+    }
     c.Apply(p.op, inputs, dtype, shape);
   });
 }
@@ -94,7 +99,14 @@ void AddProductCases(CaseTable& table) {
   }
   AddProduct(table, f32, {{14, 9}, {9, 181}});
   AddProduct(table, f32, {{20, 11}, {11, 1024}, "nn", {}, {}, Size::kLarge});
-  AddProduct(table, f32, {{37, 19}, {19, 1}, "nt"});
+  AddProduct(table, f32, {{2, 13}, {13, 77}, "tn", {2, 77}, {}, Size::kSprinkled});
+  // In bands, with every height of strip. Their last rows and columns are filled up.
+  for (const int64_t m : {3, 9, 11, 12}) {
+    AddProduct(table, f32,
+               {{m, 105}, {105, 2600}, m == 9 ? "tn" : "nn", {1, 2600}, {}, Size::kMedium}, 75);
+  }
+  AddProduct(table, f32, {{47, 257}, {257, 1024}, "nn", {}, {1, Epilogue::kRelu}, Size::kLarge});
+  AddProduct(table, f32, {{37, 19}, {19, 1}, "nt", {37, 1}});
   AddProduct(table, f32, {{37, 19}, {19, 1}, "tn"});
   AddProduct(table, f32, {{66, 261}, {261, 18}, "tt", {66, 18}, {.alpha = -0.5}});
   for (const Epilogue last : {Epilogue::kRelu, Epilogue::kGelu, Epilogue::kGeluTanh,
@@ -102,7 +114,6 @@ void AddProductCases(CaseTable& table) {
     AddProduct(table, f32, {{9, 3}, {3, 21}, "nn", {1, 21}, {0.25, last}, Size::kSprinkled});
     AddProduct(table, DType::kFloat64, {{2, 3}, {3, 5}, "nn", {}, {0.25, last}});
   }
-  // In tiny pieces, this is enough for oneDNN.
   AddProduct(table, f32, {{97, 96}, {96, 98}, "nt", {1, 98}, {1, Epilogue::kRelu}, Size::kMedium});
   AddProduct(table, f32, {{2, 4200}, {4200, 300}, "nt", {}, {}, Size::kLarge});
   AddProduct(table, f32, {{530, 40}, {40, 270}, "nn", {530, 270}, {}, Size::kLarge});

@@ -86,7 +86,14 @@ def test_integer_products_wrap(run, rng, dtype):
 
 @pytest.mark.parametrize(
     ("m", "n", "k"),
-    [(1, 2100, 700), (3, 4200, 300), (17, 900, 600), (700, 1, 900), (601, 530, 470)],
+    [
+        (1, 2100, 700),
+        (3, 4200, 300),
+        (17, 900, 600),
+        (700, 1, 900),
+        (601, 530, 470),
+        (45, 1100, 3100),
+    ],
 )
 @pytest.mark.parametrize("trans_a", [False, True])
 @pytest.mark.parametrize("trans_b", [False, True])

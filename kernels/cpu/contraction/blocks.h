@@ -65,15 +65,10 @@ Matrix<float> AsFloats(const StoredMatrix& x, int64_t rows, int64_t columns, flo
 
 // Gemm, which leaves off once the job is stopped. m * n is a block's.
 template <typename T>
-void GemmUntilStopped(const Context& context, BlockProduct<T> p, std::byte* scratch) {
+void GemmUntilStopped(const Context& context, const BlockProduct<T>& p, std::byte* scratch) {
   const int64_t depth = RoundUp(kMostPieceWork / (p.m * p.n + 32) + 1, 256);
-  for (int64_t left = p.k;; p.accumulate = true) {
-    p.k = std::min(depth, left);
-    Gemm(p, scratch);
-    left -= p.k;
-    if (left == 0 || context.stopped()) return;
-    p.x = p.x.From(0, depth);
-    p.y = p.y.From(depth, 0);
+  for (int64_t i = 0; i < p.k && (i == 0 || !context.stopped()); i += depth) {
+    Gemm(p.Part(i, depth, 0, p.n), scratch);
   }
 }
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "kernels/cpu/contraction/thin_gemm.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/contraction/gemm.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
@@ -54,6 +56,9 @@ HWY_NOINLINE void MultiplyStrip(const Matrix<T>& x, const Panels<T>& y, int64_t 
     hn::Vec<decltype(d)> right[kRows];
     HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) left[r] = right[r] = hn::Zero(d);
+    // A shallow tile would otherwise wait for the lines that it writes.
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) hwy::Prefetch(out + r * out_stride + kPanel<T> - 1);
     const T* from_x = x.data;
     const T* from_y = y.data + panel * y.panel_stride;
     HWY_UNROLL(2)
@@ -104,33 +109,42 @@ void MultiplyRows(int64_t rows, const Matrix<T>& x, const Panels<T>& y, int64_t 
   }
 }
 
+// Rows of x times a panel of which only `columns` count.
+template <typename T>
+void MultiplyEdge(const BlockProduct<T>& p, const Matrix<T>& x, const T* panel, int64_t rows,
+                  T* out, int64_t columns) {
+  const hn::ScalableTag<T> d;
+  HWY_ALIGN T tile[kTileRows * kPanel<T>];
+  MultiplyRows<T>(rows, x, {panel, kPanel<T>, 0, 1}, p.k, tile, kPanel<T>, false);
+  for (int64_t r = 0; r < rows; ++r) {
+    const T* from = tile + r * kPanel<T>;
+    T* to = out + r * p.out_stride;
+    int64_t j = 0;
+    if (columns >= kLanes<T>) {
+      const auto sums = hn::Load(d, from);
+      hn::StoreU(p.accumulate ? hn::Add(sums, hn::LoadU(d, to)) : sums, d, to);
+      j += kLanes<T>;
+    }
+    for (; j < columns; ++j) to[j] = p.accumulate ? to[j] + from[j] : from[j];
+  }
+}
+
 // All of `p`, whose y is given as whole panels and then, for the columns that are left, `last`.
 template <typename T>
 void MultiplyPanels(const BlockProduct<T>& p, Panels<T> whole, const T* last) {
-  const hn::ScalableTag<T> d;
   const int64_t done = whole.count * kPanel<T>;
   for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
     // A tile of fewer than four rows waits on its own sums.
-    const bool halves = std::is_same_v<T, float> && p.m - row == 8 && whole.packed == nullptr;
-    rows = halves ? 4 : std::min(kTileRows, p.m - row);
+    const int64_t left = p.m - row;
+    const bool halves =
+        std::is_same_v<T, float> && left > kTileRows && left <= 10 && whole.packed == nullptr;
+    rows = halves ? (left + 1) / 2 : std::min(kTileRows, left);
     const Matrix<T> x = p.x.From(row, 0);
     T* out = p.out + row * p.out_stride;
     MultiplyRows(rows, x, whole, p.k, out, p.out_stride, p.accumulate);
     if (whole.packed != nullptr) whole = {whole.packed, kPanel<T>, p.k * kPanel<T>, whole.count};
-    if (done == p.n) continue;
-    HWY_ALIGN T tile[kTileRows * kPanel<T>];
-    MultiplyRows<T>(rows, x, {last, kPanel<T>, 0, 1}, p.k, tile, kPanel<T>, false);
-    for (int64_t r = 0; r < rows; ++r) {
-      const T* from = tile + r * kPanel<T>;
-      T* to = out + r * p.out_stride + done;
-      int64_t j = 0;
-      if (p.n - done >= kLanes<T>) {
-        const auto sums = hn::Load(d, from + j);
-        hn::StoreU(p.accumulate ? hn::Add(sums, hn::LoadU(d, to + j)) : sums, d, to + j);
-        j += kLanes<T>;
-      }
-      for (; j < p.n - done; ++j) to[j] = p.accumulate ? to[j] + from[j] : from[j];
-    }
+    if (done < p.n) MultiplyEdge(p, x, last, rows, out + done, p.n - done);
+    if (p.finish != nullptr) (*p.finish)(out, rows, p.n);
   }
 }
 
@@ -197,84 +211,13 @@ HWY_NOINLINE void Pack(const Matrix<T>& y, int64_t depth, int64_t width, T* to) 
   }
 }
 
-// kRows by kColumns dot products of `depth` adjacent elements. Columns past the last repeat it.
-template <int kRows, int kColumns>
-HWY_NOINLINE void DotTile(const float* x, int64_t x_stride, const float* y, int64_t y_stride,
-                          int64_t columns, int64_t depth, float* out, int64_t out_stride,
-                          bool accumulate) {
-  const hn::ScalableTag<float> d;
-  hn::Vec<decltype(d)> sums[kRows * kColumns];
-  HWY_UNROLL(12)
-  for (auto& sum : sums) sum = hn::Zero(d);
-  const float* from[kColumns];
-  HWY_UNROLL(4)
-  for (int c = 0; c < kColumns; ++c) from[c] = y + std::min<int64_t>(c, columns - 1) * y_stride;
-  const auto add = [&](const auto& load) HWY_ATTR {
-    hn::Vec<decltype(d)> rows[kRows];
-    HWY_UNROLL(3)
-    for (int r = 0; r < kRows; ++r) rows[r] = load(x + r * x_stride);
-    HWY_UNROLL(4)
-    for (int c = 0; c < kColumns; ++c) {
-      const auto column = load(from[c]);
-      HWY_UNROLL(3)
-      for (int r = 0; r < kRows; ++r) {
-        sums[r * kColumns + c] = hn::MulAdd(rows[r], column, sums[r * kColumns + c]);
-      }
-    }
-  };
-  int64_t i = 0;
-  for (; i + kLanes<float> <= depth; i += kLanes<float>) {
-    add([&](const float* at) HWY_ATTR { return hn::LoadU(d, at + i); });
-  }
-  if (i < depth) add([&](const float* at) HWY_ATTR { return hn::LoadN(d, at + i, depth - i); });
-  float totals[kRows * kColumns];
-  HWY_UNROLL(12)
-  for (int t = 0; t < kRows * kColumns; ++t) totals[t] = hn::ReduceSum(d, sums[t]);
-  for (int r = 0; r < kRows; ++r, out += out_stride) {
-    for (int64_t c = 0; c < columns; ++c) {
-      out[c] = totals[r * kColumns + c] + (accumulate ? out[c] : 0);
-    }
-  }
-}
-
-// For a thin product whose operands both run along k: nothing is packed.
-void MultiplyByDots(const BlockProduct<float>& p) {
-  constexpr int64_t kDotDepth = 4096;
-  constexpr int kColumns = 4;
-  for (int64_t i = 0; i < p.k; i += kDotDepth) {
-    for (int64_t j = 0; j < p.n; j += kColumns) {
-      for (int64_t row = 0, rows = 0; row < p.m; row += rows) {
-        rows = p.m - row == 4 ? 2 : std::min<int64_t>(3, p.m - row);
-        const auto tile = rows == 3   ? DotTile<3, kColumns>
-                          : rows == 2 ? DotTile<2, kColumns>
-                                      : DotTile<1, kColumns>;
-        tile(p.x.From(row, i).data, p.x.row_stride, p.y.From(i, j).data, p.y.column_stride,
-             std::min<int64_t>(kColumns, p.n - j), std::min(kDotDepth, p.k - i),
-             p.out + row * p.out_stride + j, p.out_stride, p.accumulate || i > 0);
-      }
-    }
-  }
-}
-
-template <typename T>
-BlockProduct<T> Part(const BlockProduct<T>& p, int64_t i, int64_t depth, int64_t j, int64_t width) {
-  return {.m = p.m,
-          .n = std::min(width, p.n - j),
-          .k = std::min(depth, p.k - i),
-          .x = p.x.From(0, i),
-          .y = p.y.From(i, j),
-          .out = p.out + j,
-          .out_stride = p.out_stride,
-          .accumulate = p.accumulate || i > 0};
-}
-
 // Reads y where it lies, `depth` rows at a time.
 template <typename T>
 void MultiplyInPlace(const BlockProduct<T>& p, int64_t depth, T* scratch) {
   const int64_t panels = p.n / kPanel<T>;
   const int64_t done = panels * kPanel<T>;
   for (int64_t i = 0; i < p.k; i += depth) {
-    const BlockProduct<T> part = Part(p, i, depth, 0, p.n);
+    const BlockProduct<T> part = p.Part(i, depth, 0, p.n);
     if (done < p.n) Pack(part.y.From(0, done), part.k, p.n - done, scratch);
     MultiplyPanels(part, {part.y.data, p.y.row_stride, kPanel<T>, panels}, scratch);
   }
@@ -282,19 +225,6 @@ void MultiplyInPlace(const BlockProduct<T>& p, int64_t depth, T* scratch) {
 
 template <typename T>
 void Multiply(const BlockProduct<T>& p, T* scratch) {
-  if constexpr (std::is_same_v<T, float>) {
-    // Adding up a vector's lanes costs about as much as 32 more elements of k.
-    const bool thin = p.m <= 3 || p.n <= 4 || (p.m <= 24 && p.k >= 16 * p.m);
-    if (thin && p.x.column_stride == 1 && p.y.row_stride == 1 && p.k >= kLanes<T>) {
-      if (p.n > 1 || p.out_stride != 1) return MultiplyByDots(p);
-      return MultiplyByDots(
-          {1, p.m, p.k, p.y.Transposed(), p.x.Transposed(), p.out, p.m, p.accumulate});
-    }
-    if (p.n == 1 && p.m > 1 && p.out_stride == 1 && p.x.row_stride == 1) {
-      return Multiply<T>(
-          {1, p.m, p.k, p.y.Transposed(), p.x.Transposed(), p.out, p.m, p.accumulate}, scratch);
-    }
-  }
   // Reading down y's columns is quick only if it is likely to be in a cache, and in many of its
   // sets.
   const bool packs_on_the_way = std::is_same_v<T, float> && p.y.column_stride == 1 && p.m > 8 &&
@@ -310,7 +240,7 @@ void Multiply(const BlockProduct<T>& p, T* scratch) {
   const int64_t depth = (p.k + blocks - 1) / blocks;
   for (int64_t j = 0; j < p.n; j += kWidth<T>) {
     for (int64_t i = 0; i < p.k; i += depth) {
-      const BlockProduct<T> part = Part(p, i, depth, j, kWidth<T>);
+      const BlockProduct<T> part = p.Part(i, depth, j, kWidth<T>);
       const int64_t panels = part.n / kPanel<T>;
       const int64_t panel_stride = part.k * kPanel<T>;
       const int64_t done = panels * kPanel<T>;
@@ -342,7 +272,15 @@ HWY_EXPORT(GemmFloat64);
 HWY_EXPORT(GemmUInt32);
 
 void Gemm(const BlockProduct<float>& product, std::byte* scratch) {
-  HWY_DYNAMIC_DISPATCH(GemmFloat32)(product, reinterpret_cast<float*>(scratch));
+  const BlockProduct<float>& p = product;
+  if (p.n == 1 && p.m > 1 && p.out_stride == 1 &&
+      (p.x.row_stride == 1 || (p.x.column_stride == 1 && p.y.row_stride == 1))) {
+    // A column of results is a row of the transposed product.
+    Gemm({1, p.m, p.k, p.y.Transposed(), p.x.Transposed(), p.out, p.m, p.accumulate}, scratch);
+  } else if (!ThinGemm(p, scratch)) {
+    return HWY_DYNAMIC_DISPATCH(GemmFloat32)(p, reinterpret_cast<float*>(scratch));
+  }
+  if (p.finish != nullptr) (*p.finish)(p.out, p.m, p.n);
 }
 
 void Gemm(const BlockProduct<double>& product, std::byte* scratch) {
@@ -363,6 +301,7 @@ void Gemm(const BlockProduct<uint64_t>& product, std::byte* /*scratch*/) {
       const Matrix<uint64_t> y = product.y.From(i, 0);
       for (int64_t j = 0; j < product.n; ++j) out[j] += factor * y.data[j * y.column_stride];
     }
+    if (product.finish != nullptr) (*product.finish)(out, 1, product.n);
   }
 }
 

@@ -1,18 +1,13 @@
-// Matrix products, in blocks of the output. Large float32 blocks go to oneDNN; small and thin ones,
-// the edges and all other dtypes go to Gemm.
+// Matrix products, in blocks of the output.
 #include <numeric>
 
 #include "kernels/cpu/contraction/blocks.h"
-#include "kernels/cpu/contraction/onednn.h"
 
 namespace tensord::cpu {
 namespace {
 
 // Half floats are widened a square of this side at a time.
 constexpr int64_t kHalfSide = 256;
-// oneDNN takes the whole of k in one call, so that must be short enough to wait for.
-constexpr int64_t kLibraryLeastSide = 96;
-constexpr int64_t kLibraryMostDepth = 4096;
 
 struct Sizes {
   explicit Sizes(const Step& step)
@@ -38,23 +33,16 @@ int LaneCount(const Sizes& sizes, int threads) {
   return sizes.Work() < 2 * kLeastPieceWork ? 1 : threads;
 }
 
-size_t LibraryScratchBytes(DType dtype, const Sizes& s) {
-  const bool suits = dtype == DType::kFloat32 && std::min({s.m, s.n, s.k}) >= kLibraryLeastSide &&
-                     s.k <= kLibraryMostDepth;
-  return suits ? (s.k + 512) * 512 : 0;
-}
-
 // One thread's scratch memory.
 struct Workspace {
-  Workspace(Carver& carver, DType dtype, size_t library_bytes)
-      : gemm(carver.Take<std::byte>(std::max(kGemmScratchBytes, library_bytes))) {
+  Workspace(Carver& carver, DType dtype) : gemm(carver.Take<std::byte>(kGemmScratchBytes)) {
     if (!IsHalf(dtype)) return;
     for (float** square : {&x, &y, &out}) *square = carver.Take<float>(kHalfSide * kHalfSide);
   }
 
-  static size_t Bytes(DType dtype, size_t library_bytes) {
+  static size_t Bytes(DType dtype) {
     Carver carver;
-    const Workspace counted(carver, dtype, library_bytes);
+    const Workspace counted(carver, dtype);
     return carver.used();
   }
 
@@ -71,7 +59,7 @@ struct Cut {
 
 // Each block packs its own part of y, so tall ones waste least; a thin one wants long rows of y.
 Cut ChooseCut(const Sizes& s, DType dtype, int threads) {
-  const bool thin = s.m <= 24;
+  const bool thin = s.m <= kThinRows;
   Cut cut = {.rows = EvenPart(s.m, IsHalf(dtype) ? kHalfSide - 4 : 516, 6),
              .columns = EvenPart(s.n,
                                  IsHalf(dtype) ? kHalfSide
@@ -113,16 +101,21 @@ Matrix<T> Typed(const StoredMatrix& x) {
 
 template <typename T>
 void Multiply(const Context& context, const Job& job, const MatrixProduct& op,
-              const Workspace& space, const onednn::Routine* routine = nullptr) {
+              const Workspace& space) {
   T* out = reinterpret_cast<T*>(job.out);
-  const BlockProduct<T> p = {job.m,           job.n, job.k,         Typed<T>(job.x),
-                             Typed<T>(job.y), out,   job.out_stride};
-  bool done = false;
-  if constexpr (std::is_same_v<T, float>) {
-    done = routine != nullptr && routine->Run(p.x.data, p.y.data, out, space.gemm);
-  }
-  if (!done) GemmUntilStopped(context, p, space.gemm);
-  Finish(Block<T>{out, job.out_stride, job.m, job.n}, op.alpha, Typed<T>(job.addend), op.epilogue);
+  const auto finish_part = [&](T* corner, int64_t rows, int64_t columns) {
+    Matrix<T> addend = Typed<T>(job.addend);
+    const int64_t at = corner - out;
+    if (addend.data != nullptr) addend = addend.From(at / job.out_stride, at % job.out_stride);
+    Finish(Block<T>{corner, job.out_stride, rows, columns}, op.alpha, addend, op.epilogue);
+  };
+  const typename BlockProduct<T>::Finish finish = finish_part;
+  const bool is_plain =
+      op.alpha == 1 && job.addend.data == nullptr && op.epilogue == Epilogue::kNone;
+  GemmUntilStopped<T>(context,
+                      {job.m, job.n, job.k, Typed<T>(job.x), Typed<T>(job.y), out, job.out_stride,
+                       false, is_plain ? nullptr : &finish},
+                      space.gemm);
 }
 
 void MultiplyHalves(const Context& context, const Job& job, const MatrixProduct& op,
@@ -144,10 +137,10 @@ void MultiplyHalves(const Context& context, const Job& job, const MatrixProduct&
   }
 }
 
-void RunJob(const Context& context, const Job& job, const MatrixProduct& op, const Workspace& space,
-            const onednn::Routine* routine) {
+void RunJob(const Context& context, const Job& job, const MatrixProduct& op,
+            const Workspace& space) {
   switch (job.x.dtype) {
-    case DType::kFloat32: return Multiply<float>(context, job, op, space, routine);
+    case DType::kFloat32: return Multiply<float>(context, job, op, space);
     case DType::kFloat64: return Multiply<double>(context, job, op, space);
     case DType::kInt32: return Multiply<uint32_t>(context, job, op, space);
     case DType::kInt64: return Multiply<uint64_t>(context, job, op, space);
@@ -168,43 +161,19 @@ StoredMatrix MatrixOf(const Context& context, const View& view, int64_t index) {
           view.strides[rank - 2], view.strides[rank - 1]};
 }
 
-std::shared_ptr<const onednn::Routine> LibraryRoutine(const Context& context, const Step& step,
-                                                      const Sizes& s, Cut cut, size_t room) {
-  // Generating code takes about as long as this much work.
-  const auto worthwhile = static_cast<double>(context.tuning.piece_bytes << 11);
-  if (room == 0 || s.Work() < worthwhile || std::min(cut.rows, cut.columns) < kLibraryLeastSide) {
-    return nullptr;
-  }
-  const StoredMatrix x = MatrixOf(context, step.inputs[0], 0);
-  const StoredMatrix y = MatrixOf(context, step.inputs[1], 0);
-  // Its kernels hold some offsets in 32 bits.
-  if (std::max({x.row_stride, x.column_stride, y.row_stride, y.column_stride, s.n}) > 1 << 16) {
-    return nullptr;
-  }
-  auto routine = onednn::Find(onednn::ProductShape{.m = cut.rows,
-                                                   .n = cut.columns,
-                                                   .k = s.k,
-                                                   .x_strides = {x.row_stride, x.column_stride},
-                                                   .y_strides = {y.row_stride, y.column_stride},
-                                                   .out_stride = s.n});
-  return routine != nullptr && routine->scratch_bytes() <= room ? routine : nullptr;
-}
-
 void RunMatrixProduct(const Context& context, const Step& step, const MatrixProduct& op) {
   const Sizes s(step);
   const DType dtype = step.outputs[0].dtype;
   const int lanes = LaneCount(s, context.threads());
   const Cut cut = ChooseCut(s, dtype, lanes);
-  const size_t library_bytes = LibraryScratchBytes(dtype, s);
-  const size_t lane_bytes = Workspace::Bytes(dtype, library_bytes);
-  const auto routine = LibraryRoutine(context, step, s, cut, library_bytes);
+  const size_t lane_bytes = Workspace::Bytes(dtype);
   const int64_t across = DivideUp(s.n, cut.columns);
   const int64_t per_matrix = DivideUp(s.m, cut.rows) * across;
   const int64_t blocks = s.batch * per_matrix;
 
   const auto run_blocks = [&](int64_t begin, int64_t end, int lane) {
     Carver carver(context.scratch + lane * lane_bytes);
-    const Workspace space(carver, dtype, library_bytes);
+    const Workspace space(carver, dtype);
     for (int64_t block = begin; block < end; ++block) {
       const int64_t matrix = block / per_matrix;
       const int64_t row = block % per_matrix / across * cut.rows;
@@ -220,8 +189,7 @@ void RunMatrixProduct(const Context& context, const Step& step, const MatrixProd
           .out = context.data(step.outputs[0]) +
                  ((matrix * s.m + row) * s.n + column) * ElementBytes(dtype),
           .out_stride = s.n};
-      const bool whole = job.m == cut.rows && job.n == cut.columns;
-      RunJob(context, job, op, space, whole ? routine.get() : nullptr);
+      RunJob(context, job, op, space);
     }
   };
   if (LaneCount(s, 2) == 1) return run_blocks(0, blocks, 0);
@@ -232,9 +200,7 @@ void RunMatrixProduct(const Context& context, const Step& step, const MatrixProd
 }
 
 size_t MatrixProductScratch(const Step& step, const MatrixProduct& /*op*/, int threads) {
-  const Sizes s(step);
-  const DType dtype = step.outputs[0].dtype;
-  return LaneCount(s, threads) * Workspace::Bytes(dtype, LibraryScratchBytes(dtype, s));
+  return LaneCount(Sizes(step), threads) * Workspace::Bytes(step.outputs[0].dtype);
 }
 
 // A GroupedProduct sorts its picks by group, and then multiplies this many at a time.
@@ -242,7 +208,7 @@ constexpr int64_t kGroupedRows = 96;
 
 struct GroupedWorkspace {
   GroupedWorkspace(Carver& carver, const View& x, int64_t picks)
-      : product(carver, x.dtype, 0),
+      : product(carver, x.dtype),
         rows(carver.Take<std::byte>(std::min(kGroupedRows, picks) * x.shape[1] *
                                     ElementBytes(x.dtype))),
         results(carver.Take<std::byte>(kGroupedRows * kHalfSide * ElementBytes(x.dtype))) {}
@@ -300,7 +266,7 @@ void RunGroupedProduct(const Context& context, const Step& step, const GroupedPr
       const StoredMatrix y = MatrixOf(context, w, ids[*pick]).From(0, column);
       RunJob(context,
              {rows, columns, k, {x.dtype, space.rows, k, 1}, y, {}, space.results, columns}, {},
-             space.product, nullptr);
+             space.product);
       for (int64_t r = 0; r < rows; ++r, ++pick) {
         std::copy_n(space.results + r * columns * bytes, columns * bytes,
                     context.data(step.outputs[0]) + (*pick * n + column) * bytes);

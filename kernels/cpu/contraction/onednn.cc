@@ -4,7 +4,6 @@
 
 namespace tensord::cpu::onednn {
 
-std::shared_ptr<const Routine> Find(const ProductShape& /*shape*/) { return nullptr; }
 std::shared_ptr<const Routine> Find(const ConvolutionShape& /*shape*/) { return nullptr; }
 
 }  // namespace tensord::cpu::onednn
@@ -74,14 +73,6 @@ Layout Tagged(std::initializer_list<int64_t> sizes, dnnl_format_tag_t tag) {
   return layout;
 }
 
-Layout Strided(Pair sizes, Pair strides) {
-  const dnnl_dims_t dims = {sizes[0], sizes[1]};
-  const dnnl_dims_t steps = {strides[0], strides[1]};
-  Layout layout;
-  dnnl_memory_desc_create_with_strides(layout.receiver(), 2, dims, dnnl_f32, steps);
-  return layout;
-}
-
 // The library's own scratchpad is not safe across threads, and the environment could make its
 // default arithmetic less than float32.
 Attributes StrictAttributes() {
@@ -138,15 +129,6 @@ struct Call {
 
 class Generated final : public Routine {
  public:
-  explicit Generated(const ProductShape& s) {
-    const Layout x = Strided({s.m, s.k}, s.x_strides);
-    const Layout y = Strided({s.k, s.n}, s.y_strides);
-    const Layout out = Strided({s.m, s.n}, {s.out_stride, 1});
-    dnnl_matmul_primitive_desc_create(main_.description.receiver(), Enter(), x.get(), y.get(),
-                                      nullptr, out.get(), StrictAttributes().get());
-    usable_ = IsFast() && main_.Generate();
-  }
-
   explicit Generated(const ConvolutionShape& s) {
     const Layout x = Tagged({1, s.channels, s.input[0], s.input[1]}, dnnl_nhwc);
     const Layout y = Tagged({s.filters, s.channels, s.kernel[0], s.kernel[1]}, dnnl_format_tag_any);
@@ -201,9 +183,10 @@ class Generated final : public Routine {
   bool usable_ = false;
 };
 
-template <typename Shape>
-std::shared_ptr<const Routine> FindOrMake(const Shape& shape) {
-  static_assert(std::has_unique_object_representations_v<Shape>);
+}  // namespace
+
+std::shared_ptr<const Routine> Find(const ConvolutionShape& shape) {
+  static_assert(std::has_unique_object_representations_v<ConvolutionShape>);
   constexpr size_t kRoutines = 128;
   constexpr size_t kRoutineBytes = size_t{256} << 10;
   static auto& cache = *new LruCache<Generated>(kRoutines * kRoutineBytes);
@@ -216,11 +199,6 @@ std::shared_ptr<const Routine> FindOrMake(const Shape& shape) {
   }
   return routine->usable() ? routine : nullptr;
 }
-
-}  // namespace
-
-std::shared_ptr<const Routine> Find(const ProductShape& shape) { return FindOrMake(shape); }
-std::shared_ptr<const Routine> Find(const ConvolutionShape& shape) { return FindOrMake(shape); }
 
 }  // namespace tensord::cpu::onednn
 

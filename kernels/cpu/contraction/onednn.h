@@ -1,5 +1,5 @@
-// oneDNN's float32 kernels, as calls on one thread. Our own pool runs many of them side by side,
-// each on a block of a few milliseconds, which is what lets a job be stopped.
+// oneDNN's float32 convolutions, as calls on one thread. Our own pool runs many of them side by
+// side, each on a block of a few milliseconds, which is what lets a job be stopped.
 #ifndef TENSORD_KERNELS_CPU_CONTRACTION_ONEDNN_H_
 #define TENSORD_KERNELS_CPU_CONTRACTION_ONEDNN_H_
 
@@ -11,16 +11,6 @@
 namespace tensord::cpu::onednn {
 
 using Pair = std::array<int64_t, 2>;
-
-// out [m, n] = x [m, k] times y [k, n].
-struct ProductShape {
-  int64_t m;
-  int64_t n;
-  int64_t k;
-  Pair x_strides;
-  Pair y_strides;
-  int64_t out_stride;
-};
 
 // x [height, width, channels] gives out [height, width, filters], both dense. Only the width is
 // padded, by `pad` before it and as much as the output needs after it.
@@ -44,14 +34,13 @@ class Routine {
   virtual size_t scratch_bytes() const = 0;
   virtual bool Run(const float* x, const float* y, float* out, std::byte* scratch) const = 0;
 
-  // For a convolution: turns dense weights [filters, channels, kernel...] into the `y` of Run.
+  // Turns dense weights [filters, channels, kernel...] into the `y` of Run.
   virtual size_t weight_bytes() const = 0;
   virtual bool Arrange(const float* weights, float* y) const = 0;
 };
 
 // Null if oneDNN is not built in, or has no fast kernel for the shape. Making a routine takes
 // milliseconds and maps memory for its code, so a bounded number are kept, for all steps to share.
-std::shared_ptr<const Routine> Find(const ProductShape& shape);
 std::shared_ptr<const Routine> Find(const ConvolutionShape& shape);
 
 }  // namespace tensord::cpu::onednn
