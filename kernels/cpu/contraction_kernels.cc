@@ -86,6 +86,7 @@ void Finish(const Block<double>& block, double alpha, const Matrix<double>& adde
 void AddContractionKernels(KernelSet& kernels) {
   AddMatrixProductKernels(kernels);
   AddPackedProductKernels(kernels);
+  AddRecurrenceKernel(kernels);
   AddConvolutionKernel(kernels);
   AddChannelsLastKernels(kernels);
   AddAttentionKernel(kernels);

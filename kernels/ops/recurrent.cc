@@ -1,10 +1,12 @@
-// Recurrent layers, unrolled: one product of all the inputs, then a few steps for each time step.
+// Recurrent layers: one product of all the inputs, and then one step for the usual layers on the
+// CPU, or else a few steps for each time step.
 #include <array>
 
 #include "kernels/graph/lower/check.h"
 #include "kernels/graph/lower/map.h"
 #include "kernels/graph/lower/matmul.h"
 #include "kernels/graph/lower/movement.h"
+#include "kernels/graph/primitives/recurrence.h"
 #include "kernels/ops/checks.h"
 #include "kernels/ops/ops.h"
 #include "kernels/ops/spatial.h"
@@ -83,12 +85,16 @@ struct Layer {
   int functions_per_direction() const { return static_cast<int>(cell) + 1; }
 };
 
+const Nonlinearity& DefaultFunction(const Layer& layer, size_t i) {
+  const bool gates = layer.cell != Cell::kRnn && i % layer.functions_per_direction() == 0;
+  return kNonlinearities[gates ? 0 : 1];
+}
+
 absl::Status ReadFunctions(const Args& args, Layer& layer) {
   const size_t each = layer.functions_per_direction();
   if (!args.Has("activations") || args.Strings("activations").empty()) {
     for (size_t i = 0; i < each * layer.directions; ++i) {
-      const bool gates = layer.cell != Cell::kRnn && i % each == 0;
-      layer.functions.push_back(kNonlinearities[gates ? 0 : 1]);
+      layer.functions.push_back(DefaultFunction(layer, i));
     }
     return absl::OkStatus();
   }
@@ -166,6 +172,9 @@ absl::StatusOr<Layer> ReadLayer(const Args& args, Cell cell, int64_t gates) {
 // A product reads transposed weights a little more slowly. Over this many steps, a copy pays.
 constexpr int64_t kStepsWorthACopy = 16;
 
+// Over fewer, the CPU's kernel would spend longer packing the weights than it gains.
+constexpr int64_t kStepsWorthPacking = 4;
+
 // The hidden state and, for an LSTM, the cell's; each [batch, hidden].
 using State = Views;
 
@@ -179,12 +188,57 @@ class Direction {
         layer_(layer),
         index_(index),
         functions_(&layer.functions[index * layer.functions_per_direction()]),
-        late_reset_(layer.cell == Cell::kGru && args.Bool("linear_before_reset")),
-        recurrence_(layer.steps >= kStepsWorthACopy ? Dense(b, Weights("r")) : Weights("r")),
-        inputs_(MatMul(b, x, Weights("w"))) {
+        late_reset_(layer.cell == Cell::kGru && args.Bool("linear_before_reset")) {
     if (args.Has("clip")) clip_ = args.Float("clip");
     if (layer.cell == Cell::kLstm && args.Has("p")) peepholes_ = Rows("p");
-    if (args.Has("b")) AddBiases();
+    std::optional<View> biases;
+    if (args.Has("b")) biases = JoinBiases();
+    if (HasKernel(x.dtype)) {
+      if (biases) biases = Reshape(b, *biases, {-1});
+      inputs_ = ScaledMatMul(b, x, SwapAxes(Own("w"), 0, 1), 1, biases);
+      return;
+    }
+    recurrence_ = layer.steps >= kStepsWorthACopy ? Dense(b, Weights("r")) : Weights("r");
+    inputs_ = MatMul(b, x, Weights("w"));
+    if (biases) inputs_ = Add(b, inputs_, *biases);
+  }
+
+  // Whether it is for AllSteps, and not for Next.
+  bool HasKernel(DType dtype) const {
+    for (int i = 0; i < layer_.functions_per_direction(); ++i) {
+      if (functions_[i].name != DefaultFunction(layer_, i).name) return false;
+    }
+    return b_.options().host_only && b_.options().optimize && dtype == DType::kFloat32 &&
+           layer_.steps >= kStepsWorthPacking && !clip_ && !peepholes_ &&
+           (layer_.cell != Cell::kLstm || !args_.Bool("input_forget"));
+  }
+
+  // Every step's hidden state, [steps, batch, hidden], and then the last state.
+  Views AllSteps(bool reverse, const std::optional<View>& lengths) const {
+    using Kind = Recurrence::Cell;
+    const Kind cell = layer_.cell == Cell::kLstm  ? Kind::kLstm
+                      : layer_.cell == Cell::kRnn ? Kind::kRnn
+                      : late_reset_               ? Kind::kLateResetGru
+                                                  : Kind::kGru;
+    const DType dtype = inputs_.dtype;
+    const Shape all = {layer_.steps, layer_.batch, layer_.hidden};
+    Step step = {.primitive = Recurrence{cell, reverse, lengths.has_value()},
+                 .inputs = {Reshape(b_, inputs_, {all[0], all[1], -1}), Own("r")},
+                 .outputs = {b_.NewValue(dtype, all)}};
+    for (const View& part : Initial()) {
+      step.inputs.push_back(part);
+      step.outputs.push_back(b_.NewValue(dtype, {all[1], all[2]}));
+    }
+    if (late_reset_) {
+      step.inputs.push_back(reset_bias_ ? Reshape(b_, *reset_bias_, {-1})
+                                        : Full(b_, dtype, {layer_.hidden}, 0));
+    }
+    if (lengths) step.inputs.push_back(Cast(b_, *lengths, DType::kInt64));
+    for (View& input : step.inputs) input = Dense(b_, input);
+    const Views results = step.outputs;
+    step.work_bytes = ContractionWork(step, SaturatingMul(inputs_.size(), layer_.hidden));
+    b_.Emit(std::move(step));
+    return results;
   }
 
   State Initial() const {
@@ -220,14 +274,14 @@ class Direction {
   }
 
   // Both halves of b join the inputs, but for a part that a reset gate multiplies.
-  void AddBiases() {
+  View JoinBiases() {
     const View both = Rows("b");
     View second = Gates(both, layer_.gates, layer_.gates);
     if (late_reset_) {
       reset_bias_ = Gate(second, 2);
       second = Concat(b_, {Gates(second, 0, 2), Full(b_, both.dtype, {1, 1, layer_.hidden}, 0)}, 0);
     }
-    inputs_ = Add(b_, inputs_, Add(b_, Gates(both, 0, layer_.gates), second));
+    return Add(b_, Gates(both, 0, layer_.gates), second);
   }
 
   View Activate(int function, const View& x) const {
@@ -269,8 +323,8 @@ class Direction {
   const int index_;
   const Nonlinearity* const functions_;
   const bool late_reset_;
-  const View recurrence_;  // [gates, hidden, hidden].
-  View inputs_;            // [gates, steps * batch, hidden].
+  View recurrence_;  // [gates, hidden, hidden].
+  View inputs_;  // [gates, steps * batch, hidden]; for AllSteps, [steps * batch, gates * hidden].
   std::optional<double> clip_;
   std::optional<View> peepholes_;
   std::optional<View> reset_bias_;
@@ -321,7 +375,9 @@ absl::StatusOr<Views> RunLayer(Builder& b, const Args& args, Cell cell, int64_t 
     std::vector<Views> parts(results.size());
     for (int index = 0; index < layer.directions; ++index) {
       const bool reverse = index == 1 || args.Choice("direction") == "reverse";
-      const Views own = Unroll(b, layer, Direction(b, args, layer, index, x), reverse, live);
+      const Direction direction(b, args, layer, index, x);
+      const Views own = direction.HasKernel(x.dtype) ? direction.AllSteps(reverse, lengths)
+                                                     : Unroll(b, layer, direction, reverse, live);
       for (size_t i = 0; i < own.size(); ++i) {
         parts[i].push_back(Unsqueeze(b, own[i], i == 0 ? 1 : 0));
       }

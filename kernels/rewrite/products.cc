@@ -29,7 +29,7 @@ absl::Status CheckLeft(const Args& args, const View& x, int64_t k) {
 
 // x [..., k] times the panels, which gives [..., n].
 View EmitProduct(Builder& b, Primitive primitive, const View& x, const View& panels, DType dtype,
-                 int64_t n) {
+                 int64_t n, const std::optional<View>& bias = std::nullopt) {
   Shape shape = x.shape;
   shape.back() = n;
   if (x.size() == 0) return Full(b, dtype, shape, 0);
@@ -38,6 +38,7 @@ View EmitProduct(Builder& b, Primitive primitive, const View& x, const View& pan
   const View out = b.NewValue(dtype, {rows.shape[0], n});
   if (!b.ok()) return b.NewValue(dtype, shape);
   Step step = {.primitive = std::move(primitive), .inputs = {rows, panels}, .outputs = {out}};
+  if (bias) step.inputs.push_back(Dense(b, *bias));
   step.work_bytes = ContractionWork(step, SaturatingMul(out.size(), rows.shape[1]));
   b.Emit(std::move(step));
   return Reshape(b, out, shape);
@@ -64,32 +65,61 @@ absl::StatusOr<Views> LowerPacked(Builder& b, const Args& args) {
   return Views{beta == 0 ? y : Add(b, y, beta == 1 ? c : Mul(b, c, beta))};
 }
 
+// a's zero point as a scalar or a column, if it has one.
+absl::StatusOr<std::optional<View>> RowZeroPoints(Builder& b, const Args& args) {
+  if (!args.Has("a_zero_point")) return std::nullopt;
+  View zero = args.Input("a_zero_point");
+  Shape rows = args.Input("a").shape;
+  rows.back() = 1;
+  if (zero.size() == 1) zero = Reshape(b, zero, {});
+  if (zero.rank() == 1) zero = Unsqueeze(b, zero, 1);
+  if (BroadcastShapes(zero.shape, rows) != rows) {
+    return Invalid("a_zero_point has shape ", FormatDims(args.Input("a_zero_point").shape),
+                   ", but must be a single number, or one for each row: ", FormatDims(rows));
+  }
+  return zero;
+}
+
+// The sum of x b, plus the bias.
+View IntegerSums(Builder& b, const Args& args, View x,
+                 const std::optional<View>& bias = std::nullopt) {
+  const View& panels = args.Input("b");
+  if (const int64_t missing = panels.shape[1] * panels.shape[3] - x.shape.back(); missing != 0) {
+    Shape filling = x.shape;
+    filling.back() = missing;
+    x = Concat(b, {x, Full(b, x.dtype, filling, 0)}, x.rank() - 1);
+  }
+  return EmitProduct(b, PackedIntegerProduct{}, x, panels, DType::kInt32, args.Int("columns"),
+                     bias);
+}
+
+// The sum of (a - za) b is that of a b, less za times that of b. Signed bytes gain 128, and so does
+// their zero point.
+View SumsOfBytes(Builder& b, const Args& args, const std::optional<View>& zero) {
+  View x = args.Input("a");
+  View shift = zero ? Cast(b, *zero, DType::kInt32) : b.AddScalar(DType::kInt32, 0);
+  if (x.dtype == DType::kInt8) {
+    x = Add(b, Cast(b, x, DType::kUInt8), 128);
+    shift = Add(b, shift, 128);
+  }
+  const View correction = Mul(b, Neg(b, shift), args.Input("column_sums"));
+  if (correction.rank() == 1) return IntegerSums(b, args, x, correction);
+  return Add(b, IntegerSums(b, args, x), correction);
+}
+
 // The sum of (a - za)(b - zb) is that of (a - za) b, less zb times that of a - za.
 absl::StatusOr<Views> LowerPackedInteger(Builder& b, const Args& args) {
-  View x = args.Input("a");
-  const int64_t k = args.Int("rows");
-  const int64_t n = args.Int("columns");
-  TD_RETURN_IF_ERROR(CheckLeft(args, x, k));
-  x = Cast(b, x, DType::kInt16);
-  if (args.Has("a_zero_point")) {
-    View zero = args.Input("a_zero_point");
-    Shape rows = x.shape;
-    rows.back() = 1;
-    if (zero.size() == 1) zero = Reshape(b, zero, {});
-    if (zero.rank() == 1) zero = Unsqueeze(b, zero, 1);
-    if (BroadcastShapes(zero.shape, rows) != rows) {
-      return Invalid("a_zero_point has shape ", FormatDims(args.Input("a_zero_point").shape),
-                     ", but must be a single number, or one for each row: ", FormatDims(rows));
-    }
-    x = Sub(b, x, Cast(b, zero, DType::kInt16));
-  }
-  const int last = x.rank() - 1;
-  if (k % 2 != 0) {
-    x = Concat(b, {x, Full(b, x.dtype, SliceView(x, last, 0, 1).shape, 0)}, last);
-  }
-  const View y = EmitProduct(b, PackedIntegerProduct{}, x, args.Input("b"), DType::kInt32, n);
+  TD_RETURN_IF_ERROR(CheckLeft(args, args.Input("a"), args.Int("rows")));
+  TD_ASSIGN_OR_RETURN(const std::optional<View> zero, RowZeroPoints(b, args));
+  const auto centred = [&] {
+    const View x = Cast(b, args.Input("a"), DType::kInt16);
+    return zero ? Sub(b, x, Cast(b, *zero, DType::kInt16)) : x;
+  };
+  const View y =
+      args.Has("column_sums") ? SumsOfBytes(b, args, zero) : IntegerSums(b, args, centred());
   if (!args.Has("b_zero_point")) return Views{y};
-  const View sums = Reduce(b, FoldOp::kSum, Cast(b, x, DType::kInt32), {last}, /*keep=*/true);
+  const View sums =
+      Reduce(b, FoldOp::kSum, Cast(b, centred(), DType::kInt32), {y.rank() - 1}, /*keep=*/true);
   return Views{Sub(b, y, Mul(b, sums, args.Input("b_zero_point")))};
 }
 
@@ -115,6 +145,8 @@ const Schema& Packed(std::string_view op) {
                                      .InputLike("a_zero_point", "a", "")
                                      .Optional()
                                      .Input("b_zero_point", {DType::kInt32}, "")
+                                     .Optional()
+                                     .Input("column_sums", {DType::kInt32}, "")
                                      .Optional()
                                      .Attr("rows", Kind::kInt, "")
                                      .Attr("columns", Kind::kInt, "");
@@ -158,6 +190,7 @@ class Packer {
     }
     std::vector<Given> arguments = Without(node, "b_zero_point");
     arguments.push_back({"b", panels.tensor});
+    if (panels.column_sums) arguments.push_back({"column_sums", *panels.column_sums});
     arguments.push_back({"rows", Number(panels.rows)});
     arguments.push_back({"columns", Number(n)});
     if (std::ranges::count(points, 0) != n) arguments.push_back({"b_zero_point", *shifted});
@@ -171,7 +204,8 @@ class Packer {
     Tensor tensor;
     DType from = DType::kFloat32;
     int64_t rows = 0;
-    int64_t columns = 0;  // 0 if the weights do not suit.
+    int64_t columns = 0;                // 0 if the weights do not suit.
+    std::optional<Tensor> column_sums;  // If the weights are small enough to multiply bytes.
   };
 
   // Unsigned bytes lose 128, and so do their zero points.
@@ -212,23 +246,50 @@ class Packer {
     return {*y, w->dtype, k, n};
   }
 
+  static bool HasSmallPairs(const Tensor& w, int64_t k, int64_t n) {
+    const std::byte* from = w.data();
+    int most = 0;
+    for (int64_t i = 0; i + 1 < k; i += 2) {
+      for (int64_t j = i * n; j < (i + 1) * n; ++j) {
+        most = std::max(
+            most, std::abs(Signed(from[j], w.dtype)) + std::abs(Signed(from[j + n], w.dtype)));
+      }
+    }
+    return most <= kMostPairMagnitude;
+  }
+
+  std::optional<Tensor> ColumnSums(const Tensor& w, int64_t k, int64_t n) {
+    std::optional<Tensor> sums = editor_.NewTensor(DType::kInt32, {n});
+    if (!sums) return sums;
+    auto* to = reinterpret_cast<uint32_t*>(sums->data());
+    const std::byte* from = w.data();
+    const DType dtype = w.dtype;
+    std::fill_n(to, n, 0);
+    for (int64_t i = 0; i < k; ++i) {
+      for (int64_t j = 0; j < n; ++j) to[j] += Signed(from[i * n + j], dtype);
+    }
+    return sums;
+  }
+
   Panels PackBytes(const Tensor& w, int64_t k, int64_t n) {
-    const int64_t pairs = (k + 1) / 2;
+    const std::optional<Tensor> sums = HasSmallPairs(w, k, n) ? ColumnSums(w, k, n) : std::nullopt;
+    const int64_t group = sums ? 4 : 2;
+    const int64_t groups = (k + group - 1) / group;
     const std::optional<Tensor> y =
-        editor_.NewTensor(DType::kInt8, {PanelCount(n), pairs, kPanelColumns, 2});
+        editor_.NewTensor(DType::kInt8, {PanelCount(n), groups, kPanelColumns, group});
     if (!y) return {};
     auto* to = reinterpret_cast<int8_t*>(y->data());
     const std::byte* from = w.data();
     const DType dtype = w.dtype;
     std::fill_n(to, y->size(), 0);
     for (int64_t i = 0; i < k; ++i) {
+      int8_t* row = to + i / group * kPanelColumns * group + i % group;
       for (int64_t j = 0; j < n; ++j) {
-        const int64_t row = j / kPanelColumns * pairs + i / 2;
-        to[(row * kPanelColumns + j % kPanelColumns) * 2 + i % 2] =
+        row[(j / kPanelColumns * groups * kPanelColumns + j % kPanelColumns) * group] =
             static_cast<int8_t>(Signed(from[i * n + j], dtype));
       }
     }
-    return {*y, dtype, k, n};
+    return {*y, dtype, k, n, sums};
   }
 
   Editor& editor_;

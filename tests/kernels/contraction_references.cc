@@ -7,6 +7,7 @@
 #include "kernels/graph/primitives/convolution_nhwc.h"
 #include "kernels/graph/primitives/normalize_sum.h"
 #include "kernels/graph/primitives/packed.h"
+#include "kernels/graph/primitives/recurrence.h"
 #include "tests/kernels/reference.h"
 
 namespace tensord::testing {
@@ -119,16 +120,75 @@ void ReferencePacked(const PackedProduct& op, StepData& data) {
 }
 
 void ReferencePackedInteger(const PackedIntegerProduct& /*op*/, StepData& data) {
+  const int64_t g = data.input(1).shape[3];
   const int64_t n = data.output(0).shape[1];
   const int64_t k = data.input(0).shape[1];
   Sums sums(data);
   for (int64_t i = 0; i < data.output(0).size(); ++i) {
     const int64_t column = i % n;
     for (int64_t t = 0; t < k; ++t) {
-      sums.AddProduct(i / n * k + t, column / 16 * k * 16 + t / 2 * 32 + column % 16 * 2 + t % 2);
+      sums.AddProduct(i / n * k + t, (column / 16 * k + t / g * g) * 16 + column % 16 * g + t % g);
     }
-    sums.Store(i, Epilogue::kNone, std::nullopt);
+    sums.Store(i, Epilogue::kNone, column);
   }
+}
+
+// One row of a recurrent layer, by ONNX's formulas.
+void ReferenceSequence(const Recurrence& op, StepData& data, const std::vector<double>& r,
+                       int64_t row) {
+  using enum Recurrence::Cell;
+  constexpr double kTolerance = 1e-5;
+  const int64_t steps = data.output(0).shape[0];
+  const int64_t batch = data.output(0).shape[1];
+  const int64_t n = data.output(0).shape[2];
+  const int64_t length =
+      op.has_lengths ? data.Integer(static_cast<int>(data.step().inputs.size()) - 1, row) : steps;
+  std::vector<double> h(n);
+  std::vector<double> c(n);
+  for (int64_t j = 0; j < n; ++j) {
+    h[j] = data.Real(2, row * n + j);
+    if (op.cell == kLstm) c[j] = data.Real(3, row * n + j);
+  }
+  for (int64_t i = 0; i < steps; ++i) {
+    const int64_t time = op.reverse ? steps - 1 - i : i;
+    const int64_t at = time * batch + row;
+    const auto x = [&](int gate, int64_t j) {
+      return data.Real(0, at * data.input(0).shape[2] + gate * n + j);
+    };
+    const auto dot = [&](const std::vector<double>& state, int gate, int64_t j) {
+      return std::inner_product(state.begin(), state.end(), r.begin() + (gate * n + j) * n, 0.0);
+    };
+    const auto open = [&](int gate, int64_t j) {
+      return Activated(Epilogue::kSigmoid, x(gate, j) + dot(h, gate, j));
+    };
+    std::vector<double> reset(n);
+    for (int64_t j = 0; op.cell == kGru && j < n; ++j) reset[j] = open(1, j) * h[j];
+    std::vector<double> next = h;
+    for (int64_t j = 0; time < length && j < n; ++j) {
+      if (op.cell == kRnn) {
+        next[j] = std::tanh(x(0, j) + dot(h, 0, j));
+      } else if (op.cell == kLstm) {
+        c[j] = open(2, j) * c[j] + open(0, j) * std::tanh(x(3, j) + dot(h, 3, j));
+        next[j] = open(1, j) * std::tanh(c[j]);
+      } else {
+        const double past =
+            op.cell == kGru ? dot(reset, 2, j) : open(1, j) * (dot(h, 2, j) + data.Real(3, j));
+        next[j] = std::lerp(std::tanh(x(2, j) + past), h[j], open(0, j));
+      }
+    }
+    h = next;
+    for (int64_t j = 0; j < n; ++j)
+      data.SetReal(0, at * n + j, time < length ? h[j] : 0, kTolerance);
+  }
+  for (int64_t j = 0; j < n; ++j) {
+    data.SetReal(1, row * n + j, h[j], kTolerance);
+    if (op.cell == kLstm) data.SetReal(2, row * n + j, c[j], kTolerance);
+  }
+}
+
+void ReferenceRecurrence(const Recurrence& op, StepData& data) {
+  const std::vector<double> r = Reals(data, 1);
+  for (int64_t row = 0; row < data.output(0).shape[1]; ++row) ReferenceSequence(op, data, r, row);
 }
 
 void ReferenceGrouped(const GroupedProduct& /*op*/, StepData& data) {
@@ -340,6 +400,7 @@ void AddContractionReferences(ReferenceSet& references) {
   references.Add<MatrixProduct>(ReferenceProduct);
   references.Add<PackedProduct>(ReferencePacked);
   references.Add<PackedIntegerProduct>(ReferencePackedInteger);
+  references.Add<Recurrence>(ReferenceRecurrence);
   references.Add<GroupedProduct>(ReferenceGrouped);
   references.Add<Convolution>(ReferenceConvolution);
   references.Add<ConvolutionNhwc>(ReferenceNhwc);

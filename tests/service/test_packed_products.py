@@ -144,6 +144,28 @@ def test_integer_products_are_exact(client, rng, x_dtype, w_dtype, k, zero_shape
     assert "packed_integer_matmul" in kernels(client, program, x, x_zero)
 
 
+# Neighbours whose magnitudes add up to 128 may be multiplied as bytes, and those of 129 may not.
+@pytest.mark.parametrize("second", [64, 65])
+@pytest.mark.parametrize("x_dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("k", "zero_shape"), [(2, None), (64, ()), (131, (4,))])
+def test_products_with_small_weights_are_exact(client, rng, second, x_dtype, k, zero_shape):
+    limits = np.iinfo(x_dtype)
+    x = rng.choice([limits.min, limits.max, limits.max], (2, 4, k)).astype(x_dtype)
+    w = (rng.choice([-1, 1], (k, 37)) * np.resize([64, second], (k, 1))).astype(np.int8)
+    w_zero = rng.integers(-3, 4, 37, np.int8)
+    inputs = {"x": x}
+    if zero_shape is not None:
+        inputs["x_zero"] = rng.integers(limits.min, limits.max, zero_shape, x_dtype)
+    names = ["x", "w", "" if zero_shape is None else "x_zero", "w_zero"]
+    constants = {"w": w, "w_zero": w_zero}
+    source = model([node("MatMulInteger", names, ["y"])], list(inputs), ["y"], constants)
+    program = client.load("small", source)
+    centred = x.astype(np.int32) - np.int32(inputs.get("x_zero", 0))[..., None]
+    expected = centred @ (w.astype(np.int32) - w_zero)
+    np.testing.assert_array_equal(program(**inputs), expected, strict=True)
+    assert "packed_integer_matmul" in kernels(client, program, **inputs)
+
+
 def test_weights_that_nodes_compute_are_packed(client, rng):
     w = floats(rng, 40, 32).astype(np.float16)
     nodes = [

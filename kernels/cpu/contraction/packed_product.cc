@@ -14,12 +14,7 @@ constexpr int64_t kColumnUnit = 4 * kPanelColumns;
 // Enough that the threads end at about the same time.
 constexpr int64_t kPiecesForEachThread = 6;
 
-struct Area {
-  int64_t row;
-  int64_t rows;
-  int64_t column;
-  int64_t columns;
-};
+}  // namespace
 
 void ForEachArea(const Context& context, int64_t m, int64_t n, int64_t k,
                  absl::FunctionRef<void(const Area&)> multiply) {
@@ -48,6 +43,8 @@ void ForEachArea(const Context& context, int64_t m, int64_t n, int64_t k,
     multiply({row, std::min(rows, m - row), column, std::min(columns, n - column)});
   });
 }
+
+namespace {
 
 void RunPackedProduct(const Context& context, const Step& step, const PackedProduct& op) {
   const View& x = step.inputs[0];
@@ -80,17 +77,22 @@ void RunPackedProduct(const Context& context, const Step& step, const PackedProd
 
 void RunPackedIntegerProduct(const Context& context, const Step& step,
                              const PackedIntegerProduct& /*op*/) {
-  const auto* x = reinterpret_cast<const int16_t*>(context.data(step.inputs[0]));
-  const auto* y = reinterpret_cast<const int8_t*>(context.data(step.inputs[1]));
+  const View& x = step.inputs[0];
+  const View& y = step.inputs[1];
+  const auto* bias = step.inputs.size() > 2
+                         ? reinterpret_cast<const int32_t*>(context.data(step.inputs[2]))
+                         : nullptr;
   auto* out = reinterpret_cast<int32_t*>(context.data(step.outputs[0]));
-  const int64_t k = step.inputs[0].shape[1];
+  const int64_t k = x.shape[1];
   const int64_t n = step.outputs[0].shape[1];
   ForEachArea(context, step.outputs[0].shape[0], n, k / 2, [&](const Area& at) {
     MultiplyPanels(IntegerPanelProduct{.m = at.rows,
                                        .n = at.columns,
-                                       .pairs = k / 2,
-                                       .x = x + at.row * k,
-                                       .y = y + at.column * k,
+                                       .groups = y.shape[1],
+                                       .x_dtype = x.dtype,
+                                       .x = context.data(x) + at.row * k * ElementBytes(x.dtype),
+                                       .y = context.data(y) + at.column * k,
+                                       .bias = bias != nullptr ? bias + at.column : nullptr,
                                        .out = out + at.row * n + at.column,
                                        .out_stride = n});
   });
@@ -100,7 +102,7 @@ void RunPackedIntegerProduct(const Context& context, const Step& step,
 
 void AddPackedProductKernels(KernelSet& kernels) {
   kernels.Add<PackedProduct, RunPackedProduct>({DType::kFloat32});
-  kernels.Add<PackedIntegerProduct, RunPackedIntegerProduct>({DType::kInt16});
+  kernels.Add<PackedIntegerProduct, RunPackedIntegerProduct>({DType::kInt16, DType::kUInt8});
 }
 
 }  // namespace tensord::cpu

@@ -32,6 +32,8 @@ constexpr int kSums = kLanes == 16 ? 24 : 12;
 constexpr int kTileRows = std::clamp(kSums / kPanelVectors, 1, 6);
 // Rows of this length, and a panel, fit the first cache.
 constexpr int64_t kDepth = 512;
+// Of a float or a group of x, and of an element of the bias or the output.
+constexpr int64_t kWordBytes = 4;
 
 // How many panels a tile of this many rows takes.
 constexpr int Wide(int64_t rows) {
@@ -50,7 +52,7 @@ struct Tile {
   int64_t ahead_step;
   void* out;
   int64_t out_stride;
-  const float* bias;
+  const void* bias;  // Like out, of elements of four bytes.
   const float* addend;
   int64_t addend_stride;
   bool relu;
@@ -101,7 +103,7 @@ HWY_NOINLINE void MultiplyFloatTile(const Tile& t) {
   }
   auto* out = static_cast<float*>(t.out);
   const int64_t out_stride = t.out_stride;
-  const float* bias = t.bias;
+  const auto* bias = static_cast<const float*>(t.bias);
   const float* addend = t.addend;
   const int64_t addend_stride = t.addend_stride;
   const bool relu = t.relu;
@@ -121,53 +123,90 @@ HWY_NOINLINE void MultiplyFloatTile(const Tile& t) {
   }
 }
 
-// Its depth is in pairs. Products of int16 and int8 cannot saturate, unlike those of two bytes.
-template <int kRows, int kPanels>
+// The two kinds of integer product. A group is the four bytes of x that one lane multiplies.
+using Halves = hn::Repartition<int16_t, Ints>;
+
+// Products of int16 and int8 cannot saturate, whatever the weights.
+struct Pairs {
+  static constexpr int64_t kGroup = 2;
+
+  static HWY_INLINE hn::Vec<Halves> Load(const int8_t* y) {
+    return hn::PromoteTo(Halves(), hn::LoadU(hn::Rebind<int8_t, Halves>(), y));
+  }
+  static HWY_INLINE hn::Vec<Ints> Multiply(hn::Vec<Ints> x, hn::Vec<Halves> y) {
+    return hn::WidenMulPairwiseAdd(Ints(), hn::BitCast(Halves(), x), y);
+  }
+};
+
+// Three instructions for four products, where Pairs takes four.
+struct Quads {
+  static constexpr int64_t kGroup = 4;
+  using Bytes = hn::Repartition<int8_t, Ints>;
+
+  static HWY_INLINE hn::Vec<Bytes> Load(const int8_t* y) { return hn::LoadU(Bytes(), y); }
+  static HWY_INLINE hn::Vec<Ints> Multiply(hn::Vec<Ints> x, hn::Vec<Bytes> y) {
+    const auto pairs =
+        hn::SatWidenMulPairwiseAdd(Halves(), hn::BitCast(hn::RebindToUnsigned<Bytes>(), x), y);
+    return hn::WidenMulPairwiseAdd(Ints(), pairs, hn::Set(Halves(), 1));
+  }
+};
+
+// Without this, GCC makes all the products of a step before it adds any, and spills the sums.
+HWY_INLINE void Settle([[maybe_unused]] hn::Vec<Ints>& sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm volatile("" : "+v"(sum.raw));
+#endif
+}
+
+// Its depth, and the stride of x, are in groups.
+template <typename Kind, int kRows, int kPanels>
 HWY_NOINLINE void MultiplyIntegerTile(const Tile& t) {
   constexpr int kVectors = kPanels * kPanelVectors;
   const Ints d;
-  const hn::Repartition<int16_t, Ints> halves;
-  const hn::Rebind<int8_t, decltype(halves)> bytes;
   hn::Vec<Ints> sums[kRows][kVectors];
   HWY_UNROLL(6)
   for (int r = 0; r < kRows; ++r) {
     HWY_UNROLL(12)
     for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
   }
-  const auto* x = static_cast<const int16_t*>(t.x);
-  const int64_t x_stride = t.x_stride;
+  const auto* x = static_cast<const std::byte*>(t.x);
+  const int64_t x_stride = t.x_stride * kWordBytes;
   const int64_t panel_stride = t.panel_stride;
   const int64_t ahead_step = t.ahead_step;
   const auto* y = reinterpret_cast<const int8_t*>(t.y);
   const std::byte* ahead = t.ahead;
-  for (const int16_t* end = x + 2 * t.depth; x != end; x += 2) {
-    hn::Vec<decltype(halves)> weights[kVectors];
+  HWY_UNROLL(2)
+  for (const std::byte* end = x + kWordBytes * t.depth; x != end; x += kWordBytes) {
+    decltype(Kind::Load(y)) weights[kVectors];
     HWY_UNROLL(12)
     for (int v = 0; v < kVectors; ++v) {
       const int64_t panel = v / kPanelVectors * panel_stride;
       if (v % kPanelVectors == 0) hwy::Prefetch(ahead + panel);
-      weights[v] =
-          hn::PromoteTo(halves, hn::LoadU(bytes, y + panel + v % kPanelVectors * 2 * kLanes));
+      weights[v] = Kind::Load(y + panel + v % kPanelVectors * Kind::kGroup * kLanes);
     }
     HWY_UNROLL(6)
     for (int r = 0; r < kRows; ++r) {
-      int32_t pair = 0;
-      std::memcpy(&pair, x + r * x_stride, sizeof(pair));
-      const auto factors = hn::BitCast(halves, hn::Set(d, pair));
+      int32_t group = 0;
+      std::memcpy(&group, x + r * x_stride, sizeof(group));
+      const auto factors = hn::Set(d, group);
       HWY_UNROLL(12)
       for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] = hn::Add(sums[r][v], hn::WidenMulPairwiseAdd(d, factors, weights[v]));
+        sums[r][v] = hn::Add(sums[r][v], Kind::Multiply(factors, weights[v]));
+        Settle(sums[r][v]);
       }
     }
-    y += 2 * kPanelColumns;
+    y += Kind::kGroup * kPanelColumns;
     ahead += ahead_step;
   }
   auto* out = static_cast<int32_t*>(t.out);
   const int64_t out_stride = t.out_stride;
-  HWY_UNROLL(6)
-  for (int r = 0; r < kRows; ++r) {
-    HWY_UNROLL(12)
-    for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[r][v], d, out + r * out_stride + v * kLanes);
+  const auto* bias = static_cast<const int32_t*>(t.bias);
+  HWY_UNROLL(12)
+  for (int v = 0; v < kVectors; ++v) {
+    const auto added = bias != nullptr ? hn::LoadU(d, bias + v * kLanes) : hn::Zero(d);
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r)
+      hn::StoreU(hn::Add(sums[r][v], added), d, out + r * out_stride + v * kLanes);
   }
 }
 
@@ -176,7 +215,6 @@ struct Tiles {
   using Function = void (*)(const Tile&);
 
   int64_t row_bytes;  // Of a panel.
-  int64_t x_bytes;    // Of an element.
   int64_t most_rows;
   // By rows, less one.
   std::array<Function, kTileRows> narrow;
@@ -185,16 +223,14 @@ struct Tiles {
 
 template <typename Y, int... kRow>
 constexpr Tiles TilesFor(std::integer_sequence<int, kRow...> /*rows*/) {
-  if constexpr (std::is_same_v<Y, int8_t>) {
+  if constexpr (std::is_same_v<Y, Pairs> || std::is_same_v<Y, Quads>) {
     // A product needs a register of its own before it is added.
-    return {2 * kPanelColumns,
-            sizeof(int16_t),
+    return {Y::kGroup * kPanelColumns,
             kLanes == 8 ? 5 : kTileRows,
-            {MultiplyIntegerTile<kRow + 1, 1>...},
-            {MultiplyIntegerTile<kRow + 1, Wide(kRow + 1)>...}};
+            {MultiplyIntegerTile<Y, kRow + 1, 1>...},
+            {MultiplyIntegerTile<Y, kRow + 1, Wide(kRow + 1)>...}};
   } else {
     return {kPanelColumns * sizeof(Y),
-            sizeof(float),
             kTileRows,
             {MultiplyFloatTile<Y, kRow + 1, 1>...},
             {MultiplyFloatTile<Y, kRow + 1, Wide(kRow + 1)>...}};
@@ -206,10 +242,9 @@ constexpr Tiles kTiles = TilesFor<Y>(std::make_integer_sequence<int, kTileRows>(
 
 // A tile whose panel has only `columns` that count.
 void MultiplyEdge(Tiles::Function multiply, Tile t, int64_t rows, int64_t columns) {
-  constexpr int64_t kBytes = sizeof(float);
   float bias[kPanelColumns] = {};
   float sums[kTileRows * kPanelColumns] = {};
-  if (t.bias != nullptr) t.bias = std::copy_n(t.bias, columns, bias) - columns;
+  if (t.bias != nullptr) t.bias = std::memcpy(bias, t.bias, columns * kWordBytes);
   for (int64_t r = 0; t.addend != nullptr && r < rows; ++r) {
     std::copy_n(t.addend + r * t.addend_stride, columns, sums + r * kPanelColumns);
   }
@@ -219,7 +254,7 @@ void MultiplyEdge(Tiles::Function multiply, Tile t, int64_t rows, int64_t column
   const int64_t out_stride = std::exchange(t.out_stride, kPanelColumns);
   multiply(t);
   for (int64_t r = 0; r < rows; ++r) {
-    std::memcpy(out + r * out_stride * kBytes, sums + r * kPanelColumns, columns * kBytes);
+    std::memcpy(out + r * out_stride * kWordBytes, sums + r * kPanelColumns, columns * kWordBytes);
   }
 }
 
@@ -241,10 +276,11 @@ void MultiplyBlock(const Tiles& tiles, const Tile& first, int64_t m, int64_t n,
     const auto& functions = panels > 1 ? tiles.wide : tiles.narrow;
     const bool is_last = column + panels * kPanelColumns >= n;
     const std::byte* following = is_last ? next : t.y + panels * t.panel_stride;
-    if (first.bias != nullptr) t.bias = first.bias + column;
+    if (first.bias != nullptr)
+      t.bias = static_cast<const std::byte*>(first.bias) + column * kWordBytes;
     for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
       const int64_t rows = strip < higher ? low + 1 : low;
-      t.x = static_cast<const std::byte*>(first.x) + row * t.x_stride * tiles.x_bytes;
+      t.x = static_cast<const std::byte*>(first.x) + row * t.x_stride * kWordBytes;
       t.out = static_cast<float*>(first.out) + row * t.out_stride + column;
       if (first.addend != nullptr) t.addend = first.addend + row * t.addend_stride + column;
       t.ahead = following + std::min(strip * ahead_step, tiles.row_bytes - ahead_step) * t.depth;
@@ -291,15 +327,17 @@ void MultiplyFloatPanels(const PanelProduct& p) {
 }
 
 void MultiplyIntegerPanels(const IntegerPanelProduct& p) {
-  const Tile first = {.depth = p.pairs,
+  const Tiles& tiles = p.x_dtype == DType::kUInt8 ? kTiles<Quads> : kTiles<Pairs>;
+  const Tile first = {.depth = p.groups,
                       .x = p.x,
-                      .x_stride = 2 * p.pairs,
-                      .y = reinterpret_cast<const std::byte*>(p.y),
-                      .panel_stride = p.pairs * kTiles<int8_t>.row_bytes,
+                      .x_stride = p.groups,
+                      .y = p.y,
+                      .panel_stride = p.groups * tiles.row_bytes,
                       .out = p.out,
-                      .out_stride = p.out_stride};
+                      .out_stride = p.out_stride,
+                      .bias = p.bias};
   const int64_t panels = (p.n + kPanelColumns - 1) / kPanelColumns;
-  MultiplyBlock(kTiles<int8_t>, first, p.m, p.n, first.y + panels * first.panel_stride);
+  MultiplyBlock(tiles, first, p.m, p.n, first.y + panels * first.panel_stride);
 }
 
 }  // namespace

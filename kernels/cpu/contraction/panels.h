@@ -38,9 +38,11 @@ void MultiplyPanels(const PanelProduct& product);
 struct IntegerPanelProduct {
   int64_t m;
   int64_t n;
-  int64_t pairs;
-  const int16_t* x;
-  const int8_t* y;
+  int64_t groups;
+  DType x_dtype;
+  const std::byte* x;
+  const std::byte* y;
+  const int32_t* bias;  // May be null.
   int32_t* out;
   int64_t out_stride;
 };

@@ -26,9 +26,14 @@ struct PackedProduct {
   std::string Describe() const { return std::string(EpilogueName(epilogue)); }
 };
 
-// out = x y, which wraps.
-// Inputs: x [m, 2 * pairs], int16; y [ceil(n / 16), pairs, 16, 2], int8: panels in which two rows
-// take turns. Outputs: out [m, n], int32.
+// How far the magnitudes of two neighbours may add up, for their products with two unsigned bytes
+// to fit 16 bits. Weights of 7 bits never exceed it.
+inline constexpr int kMostPairMagnitude = 128;
+
+// out = x y + bias, which wraps.
+// Inputs: x [m, groups * g], either int16 with g = 2 or uint8 with g = 4; y [ceil(n / 16), groups,
+// 16, g], int8: panels in which g rows take turns; perhaps bias [n], int32. Outputs: out [m, n],
+// int32. With uint8, each aligned pair of y's elements keeps to kMostPairMagnitude.
 struct PackedIntegerProduct {
   static constexpr std::string_view kName = "packed_integer_matmul";
 };
