@@ -21,6 +21,7 @@ import first_answer
 import onnxruntime
 from export import default_folder, export
 from local_server import LocalServer, first_output, local_server, run_request
+from ratios import record
 from samples import FLOAT32_TOLERANCE, Array, deviation, feed_for
 
 import tensord
@@ -150,6 +151,9 @@ class Bench:
             f"| ±{max(compute.spread, peer.spread):.0%} | {show_time(call)} | {apart:.1e} |",
             flush=True,
         )
+        if not case.precision:
+            is_int8 = case.name.startswith("int8 ")
+            record("int8 models" if is_int8 else "models", case.name.removeprefix("int8 "), ratio)
         return ratio
 
     def table(self, title: str, cases: Sequence[Case]) -> list[float]:
