@@ -21,7 +21,7 @@ from tensord._progress import Progress
 from tensord._remote import RemoteArray
 from tensord._routing import Routing
 from tensord._shared.pool import LEAST_BYTES, Pool, SharedMemory
-from tensord._transfer import CHUNK_BYTES, Download, Upload
+from tensord._transfer import CHUNK_BYTES, Download, Upload, have_malloc_keep_chunks
 from tensord.v1 import SERVICE
 from tensord.v1 import tensor_service_pb2 as pb
 
@@ -160,6 +160,7 @@ class Caller(Tracer, abc.ABC):
     ) -> None:
         if retries < 0:
             raise ValueError(f"retries is {retries}, but must be 0 or more")
+        have_malloc_keep_chunks()
         self._channel = channel
         self._default_timeout = timeout
         self._routing = Routing(routing_key)

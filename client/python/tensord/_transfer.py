@@ -1,6 +1,5 @@
 """Arrays to and from the wire: small ones inside their message, large ones as chunks after it."""
 
-import functools
 import math
 import sys
 from collections.abc import Iterable, Iterator
@@ -139,9 +138,8 @@ def deliver(result: Array, out: Array) -> Array:
     return out
 
 
-@functools.cache
-def _have_malloc_keep_chunks() -> None:
-    """Spares a download a page fault for most pages of its messages.
+def have_malloc_keep_chunks() -> None:
+    """Spares a transfer a page fault for most pages of its messages.
 
     glibc gives free memory back to the system beyond twice the largest block, up to 32 MiB, that
     the process has ever freed. If that is a chunk, it does so again every few messages.
@@ -168,7 +166,6 @@ class Receiver:
         """Call in the order of the wire. Chunks go to `spare` if that suits them."""
         if not tensor.chunked:
             return inline_array(tensor)
-        _have_malloc_keep_chunks()
         shape, dtype = tuple(tensor.shape), DTYPES[tensor.dtype]
         if spare is not None and is_dense(spare) and (spare.shape, spare.dtype) == (shape, dtype):
             array = spare
