@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +61,11 @@ class Engine:
             raise RuntimeError(f"tensord did not give {size} elements")
         return flat
 
-    def copier(self, target: Array, source: Array) -> Callable[[int], None]:
-        """A function that copies source to target in so many slices at once."""
+    def copiers(self, size: int) -> dict[str, list[Callable[[], object]]]:
+        """Contenders that copy `size` bytes between two buffers: on one thread, and on all."""
+        target, source = self._copied = aligned([size], np.uint8), aligned([size], np.uint8)
         pointer = ctypes.c_void_p
         self._library.SetCopy.argtypes = [pointer, pointer, ctypes.c_size_t]
         self._library.SetCopy(target.ctypes.data, source.ctypes.data, source.nbytes)
-        copy: Callable[[int], None] = self._library.Copy
-        return copy
+        copy = self._library.Copy
+        return {"memcpy": [partial(copy, 1)], "memcpy in slices": [partial(copy, self.threads)]}

@@ -17,10 +17,13 @@ HOPELESS = 4
 ROUNDS_FOR_ALL = 2
 
 # The peers at their best: malloc keeps freed memory, on huge pages, as tensord's allocator does.
+# Without PyTorch's own setting, what malloc trims off to align a tensor keeps a freed one from
+# being used again, and some calls pay for fresh pages.
 # OpenMP's threads spin between a contender's calls, but not far into the next one's turn.
 ENVIRONMENT = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0x400000000"
     ":glibc.malloc.hugetlb=1",
+    "THP_MEM_ALLOC_ENABLE": "1",
     "KMP_BLOCKTIME": "2",
     "OPENBLAS_NUM_THREADS": "1",
 }

@@ -31,6 +31,8 @@ class Workload:
     # Of the output; for embedding_bag, of the rows that are read.
     size: int
     tolerance: float = 0
+    # Whether it reads and writes in order, so that memcpy is its measure.
+    sequential: bool = False
 
 
 def random_floats(*shape: int) -> Array:
@@ -132,7 +134,7 @@ def scale(size: int) -> Workload:
         "ONNX Runtime": onnx_calls([node("Mul", ["x", "k"], ["y"])], [{"x": x}], {"k": factor}),
         "NumPy": [partial(np.multiply, x, factor)],
     }
-    return Workload("scale", [x[None]], {"scale": 0.5}, peers, x.nbytes)
+    return Workload("scale", [x[None]], {"scale": 0.5}, peers, x.nbytes, sequential=True)
 
 
 def split(width: int, parts: int, size: int) -> Workload:
@@ -147,7 +149,9 @@ def split(width: int, parts: int, size: int) -> Workload:
         ),
         "NumPy": [lambda: [view.copy() for view in views]],
     }
-    return Workload("split", [x[None]], {"axis": 1, "num_splits": parts}, peers, x.nbytes)
+    return Workload(
+        "split", [x[None]], {"axis": 1, "num_splits": parts}, peers, x.nbytes, sequential=True
+    )
 
 
 def unzip(length: int, size: int) -> Workload:
@@ -183,7 +187,9 @@ def unzip(length: int, size: int) -> Workload:
         "ONNX Runtime": onnx_calls(nodes, [feed], constants),
         "NumPy": [with_numpy],
     }
-    return Workload("unzip", [x, lod[None]], {"len": length}, peers, 4 * rows * length)
+    return Workload(
+        "unzip", [x, lod[None]], {"len": length}, peers, 4 * rows * length, sequential=True
+    )
 
 
 def workloads(odd_shapes: bool) -> dict[str, Callable[[int], Workload]]:

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import onnx
 from engine import Array, aligned
+from report import OTHER
 
 node = onnx.helper.make_node
 
@@ -39,16 +40,26 @@ class Case:
     opset: int = 23
     # As a share of the largest element of the result. Integers must be equal.
     tolerance: float = 1e-5
-    # For a chain, whose target is set beside PyTorch eager and which counts in no mean.
-    is_chain: bool = False
 
 
-ROWS: dict[str, Callable[[int], Case]] = {}
+Maker = Callable[[int], Case]
 
 
-def row(name: str) -> Callable[[Callable[[int], Case]], Callable[[int], Case]]:
-    def add(make: Callable[[int], Case]) -> Callable[[int], Case]:
-        ROWS[name] = make
+@dataclass(frozen=True)
+class Row:
+    make: Maker
+    # A chain's is CHAINS_EAGER; it is also set beside torch.compile.
+    group: str
+    # Whether it only reads and writes in order, so that memcpy is the measure of its large size.
+    sequential: bool
+
+
+ROWS: dict[str, Row] = {}
+
+
+def row(name: str, group: str = OTHER, sequential: bool = False) -> Callable[[Maker], Maker]:
+    def add(make: Maker) -> Maker:
+        ROWS[name] = Row(make, group, sequential)
         return make
 
     return add

@@ -3,19 +3,20 @@
 import numpy as np
 import onnx
 import torch
+from report import CHAINS_EAGER
 
 from library.case import Case, floats, node, row
 
 SHAPES = [(16, 256), (256, 1024), (16384, 1024)]
 
 
-@row("add")
+@row("add", sequential=True)
 def add(size: int) -> Case:
     inputs = {"a": floats(*SHAPES[size]), "b": floats(*SHAPES[size], seed=1)}
     return Case([node("Add", ["a", "b"], ["y"])], inputs, torch=torch.add, numpy=np.add)
 
 
-@row("add a bias")
+@row("add a bias", sequential=True)
 def add_bias(size: int) -> Case:
     inputs = {"a": floats(*SHAPES[size]), "b": floats(SHAPES[size][1])}
     return Case([node("Add", ["a", "b"], ["y"])], inputs, torch=torch.add, numpy=np.add)
@@ -39,14 +40,14 @@ def tanh(size: int) -> Case:
     return Case([node("Tanh", ["x"], ["y"])], inputs, torch=torch.tanh, numpy=np.tanh)
 
 
-@row("where")
+@row("where", sequential=True)
 def where(size: int) -> Case:
     c, a, b = (floats(*SHAPES[size], seed=seed) for seed in range(3))
     inputs = {"c": c > 0, "a": a, "b": b}
     return Case([node("Where", ["c", "a", "b"], ["y"])], inputs, torch=torch.where, numpy=np.where)
 
 
-@row("cast to float16")
+@row("cast to float16", sequential=True)
 def cast(size: int) -> Case:
     return Case(
         [node("Cast", ["x"], ["y"], to=onnx.TensorProto.FLOAT16)],
@@ -56,7 +57,7 @@ def cast(size: int) -> Case:
     )
 
 
-@row("chain of eight")
+@row("chain of eight", CHAINS_EAGER)
 def chain(size: int) -> Case:
     nodes = [
         node("Mul", ["x", "gain"], ["scaled"]),
@@ -77,4 +78,4 @@ def chain(size: int) -> Case:
     constants = {"gain": np.array(1.5, np.float32), "bias": floats(SHAPES[size][1])}
     inputs = {"x": floats(*SHAPES[size])}
     # A root near 0 magnifies the last bits of the sigmoid.
-    return Case(nodes, inputs, torch=eager, constants=constants, tolerance=1e-3, is_chain=True)
+    return Case(nodes, inputs, torch=eager, constants=constants, tolerance=1e-3)

@@ -43,17 +43,17 @@ def concat(size: int, axis: int) -> Case:
     )
 
 
-@row("concat, first axis")
+@row("concat, first axis", sequential=True)
 def concat_first(size: int) -> Case:
     return concat(size, 0)
 
 
-@row("concat, last axis")
+@row("concat, last axis", sequential=True)
 def concat_last(size: int) -> Case:
     return concat(size, 1)
 
 
-@row("pad")
+@row("pad", sequential=True)
 def pad(size: int) -> Case:
     return Case(
         [node("Pad", ["x", "pads"], ["y"])],

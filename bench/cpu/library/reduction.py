@@ -28,12 +28,12 @@ def sum_middle(size: int) -> Case:
     return sum_over([(4, 16, 64), (16, 128, 128), (64, 512, 256)][size], 1)
 
 
-@row("reduce_sum, last axis")
+@row("reduce_sum, last axis", sequential=True)
 def sum_last(size: int) -> Case:
     return sum_over(MATRICES[size], 1)
 
 
-@row("reduce_sum, all")
+@row("reduce_sum, all", sequential=True)
 def sum_all(size: int) -> Case:
     # Positive, since the tolerance is a share of the one result.
     x = floats(*MATRICES[size])

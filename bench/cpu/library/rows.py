@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from engine import Array
+from report import CHAINS_EAGER, EMBEDDING
 from torch.nn import functional
 
 from library.case import Case, floats, ints, node, row
@@ -32,7 +33,7 @@ def torch_pad(x: Any, lod: Any, value: float = 0) -> Any:
     return torch.ops.aten._jagged_to_padded_dense_forward(x, [lod], [LONGEST], value)
 
 
-@row("sequence_pool")
+@row("sequence_pool", EMBEDDING)
 def sequence_pool(size: int) -> Case:
     lod = offsets(BATCHES[size][0])
     ids = torch.arange(int(lod[-1]))
@@ -46,7 +47,7 @@ def sequence_pool(size: int) -> Case:
     )
 
 
-@row("sequence_softmax")
+@row("sequence_softmax", EMBEDDING)
 def sequence_softmax(size: int) -> Case:
     def with_numpy(x: Array, lod: Array) -> Array:
         lengths = np.diff(lod)
@@ -68,7 +69,7 @@ def sequence_softmax(size: int) -> Case:
     )
 
 
-@row("sequence_pad")
+@row("sequence_pad", EMBEDDING)
 def sequence_pad(size: int) -> Case:
     def with_numpy(x: Array, lod: Array) -> Array:
         y = np.zeros((len(lod) - 1, LONGEST, x.shape[1]), x.dtype)
@@ -85,7 +86,7 @@ def sequence_pad(size: int) -> Case:
     )
 
 
-@row("sequence_expand")
+@row("sequence_expand", EMBEDDING)
 def sequence_expand(size: int) -> Case:
     return Case(
         [node("sequence_expand", ["x", "lod"], ["y"])],
@@ -96,7 +97,7 @@ def sequence_expand(size: int) -> Case:
     )
 
 
-@row("embedding_bag, 8 bits")
+@row("embedding_bag, 8 bits", EMBEDDING)
 def quantized_bags(size: int) -> Case:
     rows, width, bags = TABLES[size]
     quantized = torch.ops.quantized
@@ -125,12 +126,12 @@ def nearest(rows: int, width: int, queries: int) -> Case:
     )
 
 
-@row("nearest, 1 query")
+@row("nearest, 1 query", EMBEDDING)
 def nearest_to_one(size: int) -> Case:
     return nearest(*[(256, 16), (4096, 64), (200_000, 128)][size], queries=1)
 
 
-@row("nearest, 64 queries")
+@row("nearest, 64 queries", EMBEDDING)
 def nearest_to_many(size: int) -> Case:
     return nearest(*[(256, 16), (4096, 64), (100_000, 128)][size], queries=64)
 
@@ -148,15 +149,14 @@ def lookup_pool_normalise(size: int, pool: Callable[[Any, Any], Any]) -> Case:
         constants={"axes": ints(1)},
         onnx_nodes=[node("Gather", ["w", "ids"], ["rows"]), *rest],
         opset=21,
-        is_chain=True,
     )
 
 
-@row("lookup, pool and normalise")
+@row("lookup, pool and normalise", CHAINS_EAGER)
 def as_three_operators(size: int) -> Case:
     return lookup_pool_normalise(size, lambda w, ids: functional.embedding(ids, w).mean(1))
 
 
-@row("lookup, pool and normalise, PyTorch fused by hand")
+@row("lookup, pool and normalise, PyTorch fused by hand", CHAINS_EAGER)
 def with_embedding_bag(size: int) -> Case:
     return lookup_pool_normalise(size, lambda w, ids: functional.embedding_bag(ids, w, mode="mean"))
