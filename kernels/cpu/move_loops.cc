@@ -1,5 +1,6 @@
 // The loops that move bytes and check indices. They know element widths, never dtypes.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "kernels/cpu/loops.h"
@@ -25,7 +26,13 @@ constexpr int64_t kLine = 64;
 // From here on a row is worth a call that aligns its stores.
 constexpr int64_t kLongRow = 2048;
 // Up to here, masking every vector of a row is cheaper than mispredicting where its values end.
-constexpr int64_t kLongestMaskedRow = 128;
+constexpr int64_t kLongestMaskedRow = 512;
+// Ones and then zeros: the mask of any row is a window of it.
+constexpr auto kMasks = [] {
+  std::array<std::byte, 2 * kLongestMaskedRow> masks = {};
+  std::fill_n(masks.begin(), kLongestMaskedRow, std::byte{0xff});
+  return masks;
+}();
 
 template <class D>
 HWY_INLINE int64_t LaneCount(D d) {
@@ -148,20 +155,20 @@ struct VectorRows {
       memset(to + used, 0, bytes - used);
       return;
     }
-    const auto masked = [&](int64_t at) HWY_ATTR {
-      const auto keep = hn::FirstN(d, static_cast<size_t>(std::clamp<int64_t>(used - at, 0, step)));
-      Put<kStream>(d, hn::IfThenElseZero(keep, Get(d, from + at)), to + at);
-    };
     const int64_t last = bytes - step;
-    int64_t at = 0;
-    if (bytes > kLongestMaskedRow) {
-      for (; at < last && at + step <= used; at += step)
-        Put<kStream>(d, Get(d, from + at), to + at);
-      if (at < last) masked(at);
-      for (at += step; at < last; at += step) Put<kStream>(d, hn::Zero(d), to + at);
+    const auto masked = [&](int64_t at, int64_t kept) HWY_ATTR {
+      const auto mask = Get(d, kMasks.data() + kLongestMaskedRow - kept);
+      Put<kStream>(d, hn::And(mask, Get(d, from + at)), to + at);
+    };
+    if (bytes <= kLongestMaskedRow) {
+      for (int64_t at = 0; at < last; at += step) masked(at, used - at);
+      return masked(last, used - last);
     }
-    for (; at < last; at += step) masked(at);
-    masked(last);
+    int64_t at = 0;
+    for (; at < last && at + step <= used; at += step) Put<kStream>(d, Get(d, from + at), to + at);
+    if (at < last) masked(at, used - at);
+    for (at += step; at < last; at += step) Put<kStream>(d, hn::Zero(d), to + at);
+    masked(last, std::max<int64_t>(used - last, 0));
   }
 
   int64_t bytes;

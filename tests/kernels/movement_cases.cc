@@ -129,6 +129,9 @@ void AddJoinCases(CaseTable& table) {
     table.Add(name + "flip_outer", FlipCase(dtype, {3, 5, 16}, {0, 1, 2}, 0b011));
     table.Add(name + "flip_transposed", FlipCase(dtype, {35, 18}, {1, 0}, 0b10));
   }
+  table.Add("join/float32/rows_in_turn", ConcatCase(kFloat32, {31, 0}, 1, {16, 17, 45}));
+  table.AddLarge("join/float32/rows_in_turn,large",
+                 ConcatCase(kFloat32, {701, 0}, 1, {16, 17, 45}));
   table.Add("join/float32/long_rows", ConcatCase(kFloat32, {3, 0}, 1, {701, 1, 600}));
   table.Add("join/float32/transposed_parts", [](CaseBuilder& b) {
     const Views parts = {b.Input(kFloat32, {20, 3}), Permuted(b, kFloat32, {33, 20}, {1, 0}),

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/context.h"
+#include "kernels/cpu/movement/rows_in_turn.h"
 
 namespace tensord::cpu {
 
@@ -39,6 +40,10 @@ class BoxCopy {
 
   int64_t bytes() const { return bytes_; }
   int64_t run() const { return run_; }
+
+  // How many runs it has, if they lie along one axis; else 0.
+  int64_t row_count() const { return rank_ == 2 && axes_[1].size == 1 ? axes_[0].size : 0; }
+  PartRows rows() const { return {start_.to, axes_[0].to, start_.from, axes_[0].from, run_}; }
 
   // Whether the two sides are contiguous along different axes, so that it should go tile by tile.
   bool transposes() const { return transposes_; }

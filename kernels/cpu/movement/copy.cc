@@ -24,6 +24,35 @@ struct Group {
   int64_t first_piece = 0;
 };
 
+// A few parts of as many rows go row by row, which reads or writes their tensor strictly in order.
+// Returns false, and copies nothing, for any others.
+bool CopyInTurn(absl::Span<const BoxCopy> boxes, int64_t piece, int64_t pieces, bool stream) {
+  // The processor follows only so many streams.
+  constexpr size_t kMostParts = 8;
+  const int64_t rows = boxes[0].row_count();
+  if (boxes.size() < 2 || boxes.size() > kMostParts || rows < pieces) return false;
+  std::array<PartRows, kMostParts> parts;
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    const PartRows& part = parts[i] = boxes[i].rows();
+    if (boxes[i].row_count() != rows || part.bytes < kLineBytes) return false;
+    // Streamed turns of only a line or two are slower than slices.
+    const int64_t alignment = reinterpret_cast<intptr_t>(part.to) | part.to_stride | part.bytes;
+    if (stream && (alignment % kLineBytes != 0 || part.bytes < 4 * kLineBytes)) return false;
+  }
+  const int64_t share = DivideUp(rows, pieces);
+  CopyRowsInTurn({parts.data(), boxes.size()}, piece * share, std::min(rows, (piece + 1) * share),
+                 stream);
+  return true;
+}
+
+void CopyInSlices(absl::Span<BoxCopy> boxes, int64_t piece, int64_t pieces, bool stream) {
+  const int64_t turns = pieces > 1 && boxes.size() > 1 ? kTurnsPerPiece : 1;
+  for (BoxCopy& box : boxes) box.Slice(pieces * turns);
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    for (const BoxCopy& box : boxes) box.CopySlice(piece * turns + turn, stream);
+  }
+}
+
 void CopyParts(const Context& context, const Views& parts,
                absl::FunctionRef<void(int64_t part, BoxCopy& box)> set) {
   const int64_t piece_bytes = context.tuning.piece_bytes;
@@ -59,16 +88,11 @@ void CopyParts(const Context& context, const Views& parts,
   context.ForEachPiece(all_pieces, [&](int64_t piece) {
     const Group& group = *(std::ranges::upper_bound(groups, piece, {}, &Group::first_piece) - 1);
     const int64_t pieces = DivideUp(group.bytes, piece_bytes);
-    const int64_t turns = pieces > 1 && group.size > 1 ? kTurnsPerPiece : 1;
-    std::array<BoxCopy, kPartsPerGroup> boxes;
-    for (int64_t i = 0; i < group.size; ++i) {
-      set(group.first + i, boxes[i]);
-      boxes[i].Slice(pieces * turns);
-    }
-    for (int64_t turn = 0; turn < turns; ++turn) {
-      const int64_t slice = (piece - group.first_piece) * turns + turn;
-      for (int64_t i = 0; i < group.size; ++i) boxes[i].CopySlice(slice, stream);
-    }
+    std::array<BoxCopy, kPartsPerGroup> room;
+    const absl::Span<BoxCopy> boxes(room.data(), group.size);
+    for (int64_t i = 0; i < group.size; ++i) set(group.first + i, boxes[i]);
+    piece -= group.first_piece;
+    if (!CopyInTurn(boxes, piece, pieces, stream)) CopyInSlices(boxes, piece, pieces, stream);
     FinishStreaming(stream);
   });
 }
