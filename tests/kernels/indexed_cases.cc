@@ -168,6 +168,11 @@ void AddGatherReduceCases(CaseTable& table) {
   for (const int64_t width : {1, 8, 17, 32, 64, 77, 100, 384, 1031}) {
     add(StrCat("width=", width), {.rows = 7, .width = width, .bags = 4, .longest = 5});
   }
+  // The CPU has a loop for rows of whole lines, for the bags that enough ids follow.
+  for (const int64_t width : {16, 32, 48, 64, 96, 128}) {
+    add(StrCat("lines,width=", width), {.width = width, .offsets = {0, 9, 9, 30, 41, 60}});
+  }
+  add("lines,padding", {.width = 16, .fixed_length = 9, .padding = Pad(4)});
   for (const Reduction r : {kSum, kMean, kMax}) {
     add("no_offsets", {.index = kInt32, .reduction = r, .fixed_length = 6, .padding = Pad(0)});
     add("bags_of_one", {.reduction = r, .width = 16, .fixed_length = 1, .padding = Pad(99)});
@@ -257,6 +262,8 @@ void AddFaultCases(CaseTable& table) {
     add("gather_rows", "id,width=0", Lookup{.index = index, .width = 0, .id_edits = past});
     add("gather_reduce", "id,width=0",
         Bags{.index = index, .width = 0, .fixed_length = 3, .id_edits = past});
+    add("gather_reduce", "id,lines",
+        Bags{.index = index, .width = 16, .fixed_length = 9, .id_edits = past});
     add("gather_reduce", "id,wide",
         Bags{.index = index, .width = 300, .fixed_length = 7, .id_edits = past});
     add("gather_reduce", "id,no_rows", Bags{.index = index, .reduction = kMax, .rows = 0});

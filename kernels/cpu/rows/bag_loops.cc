@@ -133,7 +133,8 @@ HWY_INLINE void AddWideRows(D d, const WideRow<T>* given, int64_t columns, Accum
 
 // For rows too wide for the registers. Memory gives a row faster from end to end than in passes.
 template <typename T, Kind kKind>
-int64_t SumWideRows(Accumulator<T>* totals, const BagColumns& bag, int64_t begin, int64_t end) {
+HWY_NOINLINE int64_t SumWideRows(Accumulator<T>* totals, const BagColumns& bag, int64_t begin,
+                                 int64_t end) {
   using Sum = Accumulator<T>;
   constexpr int kRows = 4;
   constexpr int64_t kAheadBytes = 12 << 10;
@@ -167,7 +168,7 @@ int64_t SumWideRows(Accumulator<T>* totals, const BagColumns& bag, int64_t begin
 }
 
 template <typename T, Kind kKind>
-int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
+HWY_NOINLINE int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   using Sum = Accumulator<T>;
   // Eight totals hide the latency of an addition and fit the registers of every target.
   constexpr int kVectors = kIsFloat<T> ? 8 : 4;
@@ -205,12 +206,60 @@ int64_t Reduce(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
   return rows;
 }
 
+// Rows of exactly kLines cache lines, with no padding id and with ids to fetch after the bag's.
+// Every instruction that this spares lets the fetches run further ahead.
+template <int kLines>
+HWY_INLINE int64_t SumLines(float* to, const Lookup& lookup, int64_t begin, int64_t end) {
+  const hn::CappedTag<float, kLine / sizeof(float)> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  constexpr int64_t kRowBytes = kLines * kLine;
+  constexpr int64_t kVectors = kRowBytes / sizeof(float) / kLanes;
+  const auto* ids = static_cast<const uint64_t*>(lookup.ids.data);
+  const auto rows = static_cast<uint64_t>(lookup.rows);
+  const std::byte* table = lookup.table;
+  std::array<hn::Vec<decltype(d)>, kVectors> totals;
+#pragma GCC unroll 32
+  for (auto& total : totals) total = hn::Zero(d);
+  for (int64_t i = begin; i < end; ++i) {
+    if (HWY_UNLIKELY(ids[i] >= rows)) return -1;
+    const auto* row = reinterpret_cast<const float*>(table + ids[i] * kRowBytes);
+    const uint64_t next = ids[i + kAhead] * kRowBytes;
+#pragma GCC unroll 32
+    for (int64_t v = 0; v < kVectors; ++v) {
+      totals[v] = hn::Add(totals[v], hn::LoadU(d, row + v * kLanes));
+      const uint64_t at = v * kLanes * sizeof(float);
+      if (at % kLine == 0) Prefetch(table, static_cast<int64_t>(next + at));
+    }
+  }
+#pragma GCC unroll 32
+  for (int64_t v = 0; v < kVectors; ++v) hn::StoreU(totals[v], d, to + v * kLanes);
+  return end - begin;
+}
+
+int64_t PlainSum(void* to, const BagColumns& bag, int64_t begin, int64_t end) {
+  const Lookup& lookup = bag.lookup;
+  if (!lookup.has_padding && end + kAhead <= lookup.ids.count &&
+      reinterpret_cast<uintptr_t>(lookup.table) % kLine == 0) {
+    auto* totals = static_cast<float*>(to);
+    switch (lookup.row_bytes) {
+      case kLine: return SumLines<1>(totals, lookup, begin, end);
+      case 2 * kLine: return SumLines<2>(totals, lookup, begin, end);
+      case 3 * kLine: return SumLines<3>(totals, lookup, begin, end);
+      case 4 * kLine: return SumLines<4>(totals, lookup, begin, end);
+      case 6 * kLine: return SumLines<6>(totals, lookup, begin, end);
+      case 8 * kLine: return SumLines<8>(totals, lookup, begin, end);
+      default: break;
+    }
+  }
+  return Reduce<float, Kind::kPlainSum>(to, bag, begin, end);
+}
+
 template <typename... Types>
 constexpr BagLoops MakeTable() {
   BagLoops loops = {};
   ((loops.sum[DTypeIndex<Types>()] = Reduce<Types, Kind::kSum>), ...);
   ((loops.max[DTypeIndex<Types>()] = Reduce<Types, Kind::kMax>), ...);
-  loops.plain_sum = Reduce<float, Kind::kPlainSum>;
+  loops.plain_sum = PlainSum;
   return loops;
 }
 

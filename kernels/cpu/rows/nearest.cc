@@ -209,16 +209,18 @@ class Search : Layout {
     const std::array<float, kTileRows> row_factors = RowFactors(squares);
     const int64_t lanes = loops_.panel_lanes;
     alignas(kLineBytes) std::array<float, kTileRows * QueryPanel::kMostLanes> merits;
+    std::array<uint32_t, kTileRows> hits;
     for (int64_t first = 0; first < count_; first += lanes) {
       const QueryPanel panel = {reinterpret_cast<const float*>(context_.scratch) + first * width,
                                 &factors_[first], bars + first};
-      uint64_t contenders =
-          loops_.panel(merits.data(), tile, row_factors.data(), panel, metric_ == Metric::kL2);
+      uint64_t contenders = loops_.panel(merits.data(), hits.data(), tile, row_factors.data(),
+                                         panel, metric_ == Metric::kL2);
       for (; contenders != 0; contenders &= contenders - 1) {
         const int r = std::countr_zero(contenders);
-        for (int64_t q = first, end = std::min(count_, first + lanes); q < end; ++q) {
+        for (uint32_t left = hits[r]; left != 0; left &= left - 1) {
+          const int64_t q = first + std::countr_zero(left);
           const float merit = merits[r * lanes + q - first];
-          if (!(merit < bars[q])) bars[q] = Consider(lane, q, merit, row + r);
+          if (q < count_ && !(merit < bars[q])) bars[q] = Consider(lane, q, merit, row + r);
         }
       }
     }

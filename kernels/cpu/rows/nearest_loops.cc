@@ -49,7 +49,7 @@ HWY_INLINE void AddMerits(double* totals, const RowTile<Real>& tile, const Real*
 #pragma GCC unroll 4
       for (int r = 0; r < kRows; ++r) {
         sums[r] = AddTerm<kTerm>(sums[r], hn::LoadU(d, rows[r] + i), q);
-        __builtin_prefetch(reinterpret_cast<const char*>(rows[r] + i) + ahead, 0, 2);
+        Prefetch(reinterpret_cast<const std::byte*>(rows[r] + i), ahead);
       }
     }
     if (const auto rest = static_cast<size_t>(tile.columns - i); rest != 0) {
@@ -78,8 +78,8 @@ using Floats = hn::CappedTag<float, QueryPanel::kMostLanes / 2>;
 
 // Six rows by two vectors of queries fill sixteen registers, and the table needs no packing.
 template <Term kTerm>
-HWY_INLINE uint64_t PanelMerits(float* merits, const RowTile<float>& tile, const float* row_factors,
-                                const QueryPanel& panel) {
+HWY_INLINE uint64_t PanelMerits(float* merits, uint32_t* hits, const RowTile<float>& tile,
+                                const float* row_factors, const QueryPanel& panel) {
   constexpr int kRows = 6;
   static_assert(RowTile<float>::kMostRows % kRows == 0);
   const Floats d;
@@ -112,18 +112,21 @@ HWY_INLINE uint64_t PanelMerits(float* merits, const RowTile<float>& tile, const
       const auto b = hn::Mul(hn::Mul(right[r], factor), hn::LoadU(d, panel.factors + lanes));
       hn::StoreU(a, d, merits + (first + r) * 2 * lanes);
       hn::StoreU(b, d, merits + (first + r) * 2 * lanes + lanes);
-      const auto beaten =
-          hn::And(hn::Lt(a, hn::LoadU(d, panel.bars)), hn::Lt(b, hn::LoadU(d, panel.bars + lanes)));
-      contenders |= uint64_t{!hn::AllTrue(d, beaten)} << (first + r);
+      const auto reach = [&](hn::Vec<Floats> merit, int64_t lane) HWY_ATTR {
+        return hn::BitsFromMask(d, hn::Not(hn::Lt(merit, hn::LoadU(d, panel.bars + lane)))) << lane;
+      };
+      const auto both = static_cast<uint32_t>(reach(a, 0) | reach(b, lanes));
+      hits[first + r] = both;
+      contenders |= uint64_t{both != 0} << (first + r);
     }
   }
   return contenders & ((uint64_t{1} << tile.rows) - 1);
 }
 
-uint64_t Panel(float* merits, const RowTile<float>& tile, const float* row_factors,
+uint64_t Panel(float* merits, uint32_t* hits, const RowTile<float>& tile, const float* row_factors,
                const QueryPanel& panel, bool distance) {
-  return distance ? PanelMerits<Term::kDistance>(merits, tile, row_factors, panel)
-                  : PanelMerits<Term::kProduct>(merits, tile, row_factors, panel);
+  return distance ? PanelMerits<Term::kDistance>(merits, hits, tile, row_factors, panel)
+                  : PanelMerits<Term::kProduct>(merits, hits, tile, row_factors, panel);
 }
 
 const NearestLoops* Table() {

@@ -69,10 +69,11 @@ struct NearestLoops {
   MeritLoop<double> float64;
 
   int64_t panel_lanes;
-  // Sets merits [kMostRows, lanes] to the same, times the row's and the query's factor. Bit i of
-  // the result is set unless all of row i's merits are less than their bars.
-  uint64_t (*panel)(float* merits, const RowTile<float>& tile, const float* row_factors,
-                    const QueryPanel& panel, bool distance);
+  // Sets merits [kMostRows, lanes] to the same, times the row's and the query's factor. Bit j of
+  // hits[i] is set unless that merit is less than its bar, and bit i of the result if any of those
+  // is.
+  uint64_t (*panel)(float* merits, uint32_t* hits, const RowTile<float>& tile,
+                    const float* row_factors, const QueryPanel& panel, bool distance);
 };
 
 const RowLoops& BestRowLoops();
