@@ -40,6 +40,10 @@ class Call {
 
   // After anything but a message, do not read again.
   virtual void Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) = 0;
+  // Lets the message for the next Read arrive while the handler works.
+  virtual void ReadAhead() {}
+  // Whether that has arrived, with at most `bytes`.
+  virtual bool HasReadAhead(size_t /*bytes*/) { return false; }
 
   // Queues a message. What it refers to is let go once gRPC is done with it.
   virtual void Write(absl::Cord message) = 0;

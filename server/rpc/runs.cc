@@ -68,14 +68,23 @@ class Stream final : public RunStream {
   Stream(Service& service, Call& call) : service_(service), call_(call), results_(call) {}
 
   Task<absl::Status> Serve() {
-    for (;;) {
+    const absl::Cleanup flush = [&] { results_.Flush(); };
+    for (int held_runs = 0;;) {
       Local<v1::RunStreamRequest> message;
       TD_CO_ASSIGN_OR_RETURN(const std::optional<size_t> size,
                              co_await Receive(service_, call_, Call::Wait::kIdle, *message));
       if (!size) co_return absl::OkStatus();
-      const absl::Status status = co_await RunAll(*message, *size);
+      // Short messages of many runs that follow each other closely share one reply. After so many
+      // runs the handler waits for gRPC again, which gives the thread to other calls.
+      held_runs += message->runs_size();
+      if (message->runs_size() >= kRunsWorthReadingAhead && *size <= kShortMessage &&
+          held_runs < kRunsBetweenYields) {
+        call_.ReadAhead();
+      }
+      TD_CO_RETURN_IF_ERROR(co_await RunAll(*message, *size));
+      if (call_.HasReadAhead(kShortMessage)) continue;
       results_.Flush();
-      if (!status.ok()) co_return status;
+      held_runs = 0;
     }
   }
 
@@ -84,6 +93,8 @@ class Stream final : public RunStream {
   // that one run's upload overlaps the other's download.
   static constexpr size_t kSmallBacklog = kMaxStreamMessage;
   static constexpr int kRunsBetweenYields = 256;
+  static constexpr int kRunsWorthReadingAhead = 8;
+  static constexpr size_t kShortMessage = size_t{16} << 10;
 
   Task<absl::Status> RunAll(v1::RunStreamRequest& message, size_t message_bytes) {
     stop_on_error_ = stop_on_error_ || message.stop_on_error();

@@ -15,20 +15,44 @@ void StreamCall::Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) {
     std::move(done)(DrainingError());
     return;
   }
-  {
-    const absl::MutexLock lock(mutex_);
-    reader_ = std::move(done);
-    wait_ = wait;
+  absl::ReleasableMutexLock lock(mutex_);
+  if (const std::optional<bool> ok = std::exchange(unclaimed_, std::nullopt)) {
+    lock.Release();
+    return Deliver(*ok, std::move(done));
   }
+  reader_ = std::move(done);
+  wait_ = wait;
+  if (std::exchange(reading_, true)) return;
+  lock.Release();
   StartRead(&incoming_);
+}
+
+void StreamCall::ReadAhead() {
+  absl::ReleasableMutexLock lock(mutex_);
+  if (unclaimed_ || std::exchange(reading_, true)) return;
+  lock.Release();
+  StartRead(&incoming_);
+}
+
+bool StreamCall::HasReadAhead(size_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  return unclaimed_ == true && incoming_.Length() <= bytes && !IsCompressed(incoming_);
 }
 
 void StreamCall::OnReadDone(bool ok) {
   absl::ReleasableMutexLock lock(mutex_);
   auto reader = std::exchange(reader_, nullptr);
+  reading_ = false;
   if (ok) upload_.Moved(incoming_.Length());
+  if (reader == nullptr) {
+    unclaimed_ = ok;
+    return;
+  }
   lock.Release();
-  if (reader == nullptr) return;
+  Deliver(ok, std::move(reader));
+}
+
+void StreamCall::Deliver(bool ok, absl::AnyInvocable<void(Received) &&> reader) {
   if (ok) {
     const bool packed = IsCompressed(incoming_);
     absl::Cord message = ToCord(incoming_);

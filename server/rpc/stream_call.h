@@ -18,6 +18,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor, public GrpcCall 
   void Inspect(absl::Duration stall_timeout) override;
 
   void Read(Wait wait, absl::AnyInvocable<void(Received) &&> done) override;
+  void ReadAhead() override;
+  bool HasReadAhead(size_t bytes) override;
   void Write(absl::Cord message) override;
   void WriteLast(absl::Cord message) override { last_ = std::move(message); }
   void AwaitBacklog(size_t bytes, absl::AnyInvocable<void(absl::Status) &&> done) override;
@@ -32,6 +34,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor, public GrpcCall 
   // Starts the next write, or finishes the call, unless a write is under way. Releases the mutex.
   void Advance() ABSL_UNLOCK_FUNCTION(mutex_);
   absl::Status Gone();
+  // Hands on the outcome of a read that is done.
+  void Deliver(bool ok, absl::AnyInvocable<void(Received) &&> reader);
 
   grpc::ByteBuffer incoming_;
   grpc::ByteBuffer outgoing_;
@@ -40,6 +44,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor, public GrpcCall 
   absl::Mutex mutex_;
   absl::AnyInvocable<void(Received) &&> reader_ ABSL_GUARDED_BY(mutex_);
   Wait wait_ ABSL_GUARDED_BY(mutex_) = Wait::kIdle;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<bool> unclaimed_ ABSL_GUARDED_BY(mutex_);  // How a read without a reader ended.
   Pace upload_ ABSL_GUARDED_BY(mutex_);
 
   std::vector<absl::Cord> queue_ ABSL_GUARDED_BY(mutex_);

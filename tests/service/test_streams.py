@@ -42,6 +42,27 @@ def test_results_come_without_waiting_for_the_end(stub):
         assert call.finish() == []
 
 
+def test_messages_that_are_read_ahead_keep_their_order_and_all_their_results(stub, rng):
+    expected = []
+    with OpenCall(stub.RunStream) as call:
+        for _ in range(60):
+            biases = range(len(expected), len(expected) + rng.integers(1, 100))
+            message = runs(*(request(op="scale", inputs=[X], attrs={"bias": n}) for n in biases))
+            expected += [X + bias for bias in biases]
+            if with_chunks := rng.random() < 0.2:
+                message.runs.append(request(op="neg", inputs=[chunked(X)]))
+                expected.append(-X)
+            call.send(message, *chunks(X.tobytes(), 16) if with_chunks else [])
+        for wanted in expected:
+            assert_same(output(call.next_result()), wanted)
+
+        call.send(runs(*[request(op="neg", inputs=[X])] * 100), runs(chunk=b"surplus"))
+        for _ in range(100):
+            assert_same(output(call.next_result()), -X)
+        with wire.refused("INVALID_ARGUMENT"):
+            call.next_result()
+
+
 def test_slow_and_quick_runs_answer_in_order(server):
     server.client.put("big", np.ones(4 * MIB, np.float32))
     slow = {"op": "scale", "inputs": [{"ref": "big"}], "encoding": "text"}
