@@ -42,9 +42,14 @@ struct Engine {
   }
 
   JobResult Run(size_t variant) {
+    Job job = MakeJob(variant);
     JobResult result;
-    direct->Submit(MakeJob(variant), [&](JobResult done) { result = std::move(done); });
-    caller.RunPosted();
+    if (direct->RunsAtOnce(*binding)) {
+      direct->RunAtOnce(job, result);
+    } else {
+      direct->Submit(std::move(job), [&](JobResult done) { result = std::move(done); });
+      caller.RunPosted();
+    }
     return result;
   }
 

@@ -12,7 +12,7 @@ Tuning Tuning::ForThisMachine() {
   // The input needs the rest of the last cache. A server chip reports a cache that dozens of cores
   // share, so a larger one does not raise the default.
   if (const int64_t cache = sysconf(_SC_LEVEL3_CACHE_SIZE); cache > 0) {
-    tuning.stream_bytes = std::clamp(cache / 8 * 5, int64_t{4} << 20, tuning.stream_bytes);
+    tuning.stream_bytes = std::clamp(cache / 2, int64_t{4} << 20, tuning.stream_bytes);
   }
   return tuning;
 }
