@@ -99,9 +99,9 @@ void AddProductCases(CaseTable& table) {
   }
   AddProduct(table, f32, {{14, 9}, {9, 181}});
   AddProduct(table, f32, {{20, 11}, {11, 1024}, "nn", {}, {}, Size::kLarge});
-  AddProduct(table, f32, {{2, 13}, {13, 77}, "tn", {2, 77}, {}, Size::kSprinkled});
+  AddProduct(table, f32, {{1, 13}, {13, 77}, "nn", {1, 77}, {}, Size::kSprinkled});
   // In bands, with every height of strip. Their last rows and columns are filled up.
-  for (const int64_t m : {3, 9, 11, 12}) {
+  for (const int64_t m : {2, 3, 9, 12}) {
     AddProduct(table, f32,
                {{m, 105}, {105, 2600}, m == 9 ? "tn" : "nn", {1, 2600}, {}, Size::kMedium}, 75);
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cpu/map/loops.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/contraction/block_loops.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
@@ -116,23 +118,27 @@ void Copy(const Matrix<float>& from, const Block<float>& to) {
   }
 }
 
-template <Epilogue kEpilogue>
-HWY_NOINLINE void Activate(float* row, int64_t count) {
-  const Floats d;
-  const int64_t whole = count / kLanes * kLanes;
-  if (whole < count) {
-    float rest[kLanes] = {};
-    std::copy(row + whole, row + count, rest);
-    Activate<kEpilogue>(rest, kLanes);
-    std::copy_n(rest, count - whole, row + whole);
-  }
-  for (int64_t j = 0; j < whole; j += kLanes) {
-    Vector x = hn::LoadU(d, row + j);
-    if constexpr (kEpilogue == Epilogue::kGelu) x = vmath::Gelu(d, x);
-    if constexpr (kEpilogue == Epilogue::kGeluTanh) x = vmath::GeluTanh(d, x);
-    if constexpr (kEpilogue == Epilogue::kSigmoid) x = vmath::Sigmoid(d, x);
-    if constexpr (kEpilogue == Epilogue::kTanh) x = vmath::Tanh(d, x);
-    hn::StoreU(x, d, row + j);
+// By Map's loop, which takes whole blocks of elements. The ends of several rows make up some more.
+void Activate(MapOp op, const Block<float>& block) {
+  const map::LoopFunction loop = map::BestFloat32Loops()[static_cast<size_t>(op)].run;
+  const auto apply = [&](float* data, int64_t blocks) {
+    const map::Operand operand = {reinterpret_cast<std::byte*>(data), map::kBlock * sizeof(float)};
+    loop(reinterpret_cast<std::byte*>(data), &operand, blocks, /*stream=*/false);
+  };
+  const int64_t blocks = block.columns / map::kBlock;
+  for (int64_t r = 0; blocks > 0 && r < block.rows; ++r)
+    apply(block.data + r * block.stride, blocks);
+  const int64_t rest = block.columns % map::kBlock;
+  constexpr int64_t kRows = 8;
+  for (int64_t first = 0; rest > 0 && first < block.rows; first += kRows) {
+    float gathered[kRows * map::kBlock];
+    const Block<float> ends = {block.data + first * block.stride + block.columns - rest,
+                               block.stride, std::min(kRows, block.rows - first), rest};
+    const int64_t filled = (ends.rows * rest + map::kBlock - 1) / map::kBlock;
+    std::fill_n(gathered + (filled - 1) * map::kBlock, map::kBlock, 0.0F);
+    Copy({ends.data, ends.stride, 1}, {gathered, rest, ends.rows, rest});
+    apply(gathered, filled);
+    Copy({gathered, rest, 1}, ends);
   }
 }
 
@@ -159,19 +165,16 @@ void Finish(const Block<float>& block, float alpha, const Matrix<float>& addend,
   const Matrix<float> added = addend.data != nullptr ? addend : Matrix<float>{&kNothing, 0, 0};
   const bool is_relu = epilogue == Epilogue::kRelu;
   const bool adjusts = is_relu || alpha != 1 || addend.data != nullptr;
-  for (int64_t r = 0; r < block.rows; ++r) {
-    float* row = block.data + r * block.stride;
-    if (adjusts) {
-      Adjust(row, block.columns, alpha, added.From(r, 0).data, added.column_stride,
-             is_relu ? 0 : -INFINITY);
-    }
-    switch (epilogue) {
-      case Epilogue::kGelu: Activate<Epilogue::kGelu>(row, block.columns); break;
-      case Epilogue::kGeluTanh: Activate<Epilogue::kGeluTanh>(row, block.columns); break;
-      case Epilogue::kSigmoid: Activate<Epilogue::kSigmoid>(row, block.columns); break;
-      case Epilogue::kTanh: Activate<Epilogue::kTanh>(row, block.columns); break;
-      default: break;
-    }
+  for (int64_t r = 0; adjusts && r < block.rows; ++r) {
+    Adjust(block.data + r * block.stride, block.columns, alpha, added.From(r, 0).data,
+           added.column_stride, is_relu ? 0 : -INFINITY);
+  }
+  switch (epilogue) {
+    case Epilogue::kGelu: return Activate(MapOp::kGelu, block);
+    case Epilogue::kGeluTanh: return Activate(MapOp::kGeluTanh, block);
+    case Epilogue::kSigmoid: return Activate(MapOp::kSigmoid, block);
+    case Epilogue::kTanh: return Activate(MapOp::kTanh, block);
+    default: return;
   }
 }
 

@@ -1,4 +1,5 @@
 // Matrix products, in blocks of the output.
+#include <cmath>
 #include <numeric>
 
 #include "kernels/cpu/contraction/blocks.h"
@@ -58,28 +59,33 @@ struct Cut {
 };
 
 // Each block packs its own part of y, so tall ones waste least; a thin one wants long rows of y.
+// Blocks are halved until there are plenty, and the cut with which the threads end soonest wins.
 Cut ChooseCut(const Sizes& s, DType dtype, int threads) {
   const bool thin = s.m <= kThinRows;
-  Cut cut = {.rows = EvenPart(s.m, IsHalf(dtype) ? kHalfSide - 4 : 516, 6),
-             .columns = EvenPart(s.n,
-                                 IsHalf(dtype) ? kHalfSide
-                                 : thin        ? 4096
-                                               : 256,
-                                 32)};
-  while (threads > 1 && s.Work(cut.rows, cut.columns) >= 2 * kLeastPieceWork) {
+  int64_t down = DivideUp(s.m, IsHalf(dtype) ? kHalfSide - 4 : 516);
+  int64_t across = DivideUp(s.n, IsHalf(dtype) ? kHalfSide : thin ? 4096 : 256);
+  Cut best = {};
+  for (double soonest = INFINITY;;) {
+    const Cut cut = {.rows = std::min(s.m, RoundUp(DivideUp(s.m, down), 6)),
+                     .columns = std::min(s.n, RoundUp(DivideUp(s.n, across), 32))};
+    if (threads == 1) return cut;
     const int64_t blocks = s.batch * DivideUp(s.m, cut.rows) * DivideUp(s.n, cut.columns);
-    if (blocks >= 4 * threads || (blocks % threads == 0 && cut.columns <= (thin ? 1024 : 128))) {
-      break;
+    // Threads differ in speed, so that one ends a part of a block after the others.
+    const double turns = static_cast<double>(DivideUp(blocks, threads)) + 0.15;
+    const double time = turns * s.Work(cut.rows, cut.columns + (thin ? 64 : 0));
+    if (time < soonest) {
+      soonest = time;
+      best = cut;
     }
+    if (blocks >= 4 * threads || s.Work(cut.rows, cut.columns) < 2 * kLeastPieceWork) return best;
     if (cut.columns >= 64 && (cut.columns > 128 || cut.columns >= cut.rows)) {
-      cut.columns = RoundUp(cut.columns / 2, 32);
+      across *= 2;
     } else if (cut.rows >= 24) {
-      cut.rows = RoundUp(cut.rows / 2, 6);
+      down *= 2;
     } else {
-      break;
+      return best;
     }
   }
-  return cut;
 }
 
 // One block of a product. Operands have the step's dtype, and the addend's data may be null.

@@ -32,6 +32,8 @@ constexpr int kSums = kLanes == 16 ? 24 : 12;
 constexpr int kTileRows = std::clamp(kSums / kPanelVectors, 1, 6);
 // Rows of this length, and a panel, fit the first cache.
 constexpr int64_t kDepth = 512;
+// Shorter panels end before the processor has seen where they lead.
+constexpr int64_t kLeastStreamDepth = 256;
 // Of a float or a group of x, and of an element of the bias or the output.
 constexpr int64_t kWordBytes = 4;
 
@@ -258,7 +260,8 @@ void MultiplyEdge(Tiles::Function multiply, Tile t, int64_t rows, int64_t column
   }
 }
 
-// `first` is the tile at the corner. `next` is the panel that will be read after the last.
+// `first` is the tile at the corner. `next` is the panel that will be read after the last, or null
+// to fetch nothing ahead.
 void MultiplyBlock(const Tiles& tiles, const Tile& first, int64_t m, int64_t n,
                    const std::byte* next) {
   // Strips of about one height, since a low one waits on its own sums.
@@ -268,14 +271,16 @@ void MultiplyBlock(const Tiles& tiles, const Tile& first, int64_t m, int64_t n,
   const int64_t wide = Wide(higher != 0 ? low + 1 : low);
   const bool widens = wide == Wide(low);
   // Rounded up, to leave no line out.
-  const int64_t ahead_step = (tiles.row_bytes + strips - 1) / strips;
+  const int64_t ahead_step = next != nullptr ? (tiles.row_bytes + strips - 1) / strips : 0;
   Tile t = first;
   t.ahead_step = ahead_step;
   for (int64_t column = 0, panels = 0; column < n; column += panels * kPanelColumns) {
     panels = widens && n - column >= wide * kPanelColumns ? wide : 1;
     const auto& functions = panels > 1 ? tiles.wide : tiles.narrow;
     const bool is_last = column + panels * kPanelColumns >= n;
-    const std::byte* following = is_last ? next : t.y + panels * t.panel_stride;
+    const std::byte* following = next == nullptr ? t.y
+                                 : is_last       ? next
+                                                 : t.y + panels * t.panel_stride;
     if (first.bias != nullptr)
       t.bias = static_cast<const std::byte*>(first.bias) + column * kWordBytes;
     for (int64_t strip = 0, row = 0; strip < strips; ++strip) {
@@ -295,7 +300,7 @@ void MultiplyBlock(const Tiles& tiles, const Tile& first, int64_t m, int64_t n,
   }
 }
 
-void MultiplyFloatPanels(const PanelProduct& p) {
+void MultiplyInDepthBlocks(const PanelProduct& p, bool fetches) {
   const Tiles& tiles = p.y_dtype == DType::kFloat32   ? kTiles<float>
                        : p.y_dtype == DType::kFloat16 ? kTiles<hwy::float16_t>
                                                       : kTiles<hwy::bfloat16_t>;
@@ -320,7 +325,27 @@ void MultiplyFloatPanels(const PanelProduct& p) {
     // The thread's next block is likely to be the neighbour.
     const int64_t beyond = (p.n + kPanelColumns - 1) / kPanelColumns * panel_stride;
     const std::byte* next = p.next != nullptr ? p.next : p.y + beyond;
-    MultiplyBlock(tiles, first, p.m, p.n, is_last ? next : p.y + (i + depth) * tiles.row_bytes);
+    if (!is_last) next = p.y + (i + depth) * tiles.row_bytes;
+    MultiplyBlock(tiles, first, p.m, p.n, fetches ? next : nullptr);
+  }
+}
+
+void MultiplyFloatPanels(const PanelProduct& p) {
+  if (Wide(p.m) == 1 || p.m > kTileRows || p.k < kLeastStreamDepth) {
+    MultiplyInDepthBlocks(p, /*fetches=*/true);
+  } else {
+    // Memory limits so few rows. It is fastest when a few panels are each read from end to end, and
+    // the processor is left to fetch ahead.
+    const int64_t width = Wide(p.m) * kPanelColumns;
+    for (int64_t column = 0; column < p.n; column += width) {
+      PanelProduct part = p;
+      part.n = std::min(width, p.n - column);
+      part.y += column / kPanelColumns * p.panel_stride * static_cast<int64_t>(SizeOf(p.y_dtype));
+      part.out += column;
+      if (p.bias != nullptr) part.bias += column;
+      if (p.addend != nullptr) part.addend += column;
+      MultiplyInDepthBlocks(part, /*fetches=*/false);
+    }
   }
   if (p.epilogue == Epilogue::kNone || p.epilogue == Epilogue::kRelu) return;
   BestBlockLoops().finish({p.out, p.out_stride, p.m, p.n}, 1, {}, p.epilogue);

@@ -19,6 +19,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 constexpr int64_t kLanes = HWY_LANES(float);
+constexpr int kToSecondCache = 2;  // For __builtin_prefetch.
 
 // kRows by kColumns dot products of `depth` adjacent elements. Columns past the last repeat it.
 template <int kRows, int kColumns>
@@ -79,49 +80,35 @@ void MultiplyByDots(const BlockProduct<float>& p) {
   }
 }
 
-// Adds kDepthAtOnce rows of y, each times its factors, to kRows rows of the output.
-template <int kRows, int kDepthAtOnce>
+// Adds kDepth rows of y, each times its factor, to the one row of the output.
+template <int kDepth>
 HWY_NOINLINE void AddScaledRows(const BlockProduct<float>& part) {
   const hn::ScalableTag<float> d;
   const BlockProduct<float> p = part;
-  hn::Vec<decltype(d)> factors[kRows][kDepthAtOnce];
-  HWY_UNROLL(3)
-  for (int r = 0; r < kRows; ++r) {
+  hn::Vec<decltype(d)> factors[kDepth];
+  HWY_UNROLL(8)
+  for (int i = 0; i < kDepth; ++i) factors[i] = hn::Set(d, *p.x.From(0, i).data);
+  const auto sum_at = [&](int64_t j) HWY_ATTR {
+    auto sum = hn::Mul(factors[0], hn::LoadU(d, p.y.data + j));
     HWY_UNROLL(8)
-    for (int i = 0; i < kDepthAtOnce; ++i) factors[r][i] = hn::Set(d, *p.x.From(r, i).data);
-  }
-  // The last vector overlaps the one before, and so is worked out before that is written.
-  const auto sum_at = [&](int r, int64_t j) HWY_ATTR {
-    auto sum = hn::Mul(factors[r][0], hn::LoadU(d, p.y.data + j));
-    HWY_UNROLL(8)
-    for (int i = 1; i < kDepthAtOnce; ++i) {
-      sum = hn::MulAdd(factors[r][i], hn::LoadU(d, p.y.data + i * p.y.row_stride + j), sum);
+    for (int i = 1; i < kDepth; ++i) {
+      sum = hn::MulAdd(factors[i], hn::LoadU(d, p.y.data + i * p.y.row_stride + j), sum);
     }
-    return p.accumulate ? hn::Add(sum, hn::LoadU(d, p.out + r * p.out_stride + j)) : sum;
+    return p.accumulate ? hn::Add(sum, hn::LoadU(d, p.out + j)) : sum;
   };
+  // The last vector overlaps the one before, and so is worked out before that is written.
   const int64_t last = p.n - kLanes;
-  hn::Vec<decltype(d)> ends[kRows];
-  HWY_UNROLL(3)
-  for (int r = 0; r < kRows; ++r) ends[r] = sum_at(r, last);
-  for (int64_t j = 0; j < last; j += kLanes) {
-    hn::Vec<decltype(d)> sums[kRows];
-    HWY_UNROLL(3)
-    for (int r = 0; r < kRows; ++r) sums[r] = sum_at(r, j);
-    HWY_UNROLL(3)
-    for (int r = 0; r < kRows; ++r) hn::StoreU(sums[r], d, p.out + r * p.out_stride + j);
-  }
-  HWY_UNROLL(3)
-  for (int r = 0; r < kRows; ++r) hn::StoreU(ends[r], d, p.out + r * p.out_stride + last);
+  const auto end = sum_at(last);
+  for (int64_t j = 0; j < last; j += kLanes) hn::StoreU(sum_at(j), d, p.out + j);
+  hn::StoreU(end, d, p.out + last);
 }
 
-// For one or two rows, which have no use for a tile.
-template <int kRows, int kDepthAtOnce>
+// For one row, which has no use for a tile.
 void MultiplyByScaledRows(const BlockProduct<float>& p) {
+  constexpr int kDepth = 8;
   int64_t i = 0;
-  for (; i + kDepthAtOnce <= p.k; i += kDepthAtOnce) {
-    AddScaledRows<kRows, kDepthAtOnce>(p.Part(i, kDepthAtOnce, 0, p.n));
-  }
-  for (; i < p.k; ++i) AddScaledRows<kRows, 1>(p.Part(i, 1, 0, p.n));
+  for (; i + kDepth <= p.k; i += kDepth) AddScaledRows<kDepth>(p.Part(i, kDepth, 0, p.n));
+  for (; i < p.k; ++i) AddScaledRows<1>(p.Part(i, 1, 0, p.n));
 }
 
 // A band is a few dozen whole rows of y, taken from left to right in panels of two vectors. The
@@ -159,7 +146,6 @@ HWY_NOINLINE void AddStrip(const float* x, Band& band, float* sums) {
   int64_t fetched = b.fetched;
   for (const float* end = x + b.depth; x != end;) {
     for (const int64_t last = std::min(fetched + b.share, b.depth); fetched < last; ++fetched) {
-      constexpr int kToSecondCache = 2;
       for (int64_t j = 0; j < kPanel; j += kLineFloats) {
         __builtin_prefetch(b.ahead + fetched * b.y_stride + j, 0, kToSecondCache);
       }
@@ -189,16 +175,16 @@ HWY_NOINLINE void AddStrip(const float* x, Band& band, float* sums) {
   }
 }
 
-// By rows, less three.
+// By rows, less two.
 template <bool kCopies>
-constexpr std::array kAddStrip = {AddStrip<3, kCopies>, AddStrip<4, kCopies>, AddStrip<5, kCopies>,
-                                  AddStrip<6, kCopies>};
+constexpr std::array kAddStrip = {AddStrip<2, kCopies>, AddStrip<3, kCopies>, AddStrip<4, kCopies>,
+                                  AddStrip<5, kCopies>, AddStrip<6, kCopies>};
 
 // The sums stay in the scratch memory, panel after panel, until the last band: the rows of out
 // often fall into the same sets of the cache as each other and as those of y.
 class BandedProduct {
  public:
-  // It has 3 to kThinRows rows, and no more columns than MostColumns.
+  // It has 2 to kThinRows rows, and no more columns than MostColumns.
   BandedProduct(const BlockProduct<float>& p, float* scratch)
       : p_(p),
         strips_((p.m + kStripRows - 1) / kStripRows),
@@ -265,7 +251,7 @@ class BandedProduct {
       if (!is_whole) CopyPart(band, depth, p_.n - j);
       for (int64_t strip = 0, row = 0; strip < strips_; row += rows_[strip++]) {
         const auto& add = strip == 0 && is_whole ? kAddStrip<true> : kAddStrip<false>;
-        add[rows_[strip] - 3](x_ + row * kMostBandRows, band, sums_ + j * p_.m + row * kPanel);
+        add[rows_[strip] - 2](x_ + row * kMostBandRows, band, sums_ + j * p_.m + row * kPanel);
       }
     }
   }
@@ -305,8 +291,8 @@ bool MultiplyIfThin(const BlockProduct<float>& p, float* scratch) {
     return true;
   }
   if (p.m > kThinRows || p.y.column_stride != 1 || p.n < 64) return false;
-  if (p.m <= 2) {
-    p.m == 1 ? MultiplyByScaledRows<1, 8>(p) : MultiplyByScaledRows<2, 4>(p);
+  if (p.m == 1) {
+    MultiplyByScaledRows(p);
     return true;
   }
   // A small y, or one of short rows, is quick to read down its columns.
