@@ -74,8 +74,9 @@ void AddCountedPaddingCases(CaseTable& table) {
   }
 }
 
-void AddQuantizedBag(CaseTable& table, GatherReduce op, int64_t width, int64_t longest) {
-  op.padding = {.enabled = true, .id = 2};
+void AddQuantizedBag(CaseTable& table, GatherReduce op, int64_t width, int64_t longest,
+                     bool pads = true) {
+  op.padding = {.enabled = pads, .id = 2};
   op.has_offsets = true;
   table.Add(absl::StrCat("gather_reduce/bits=", op.bits, "/", NameOf(op.reduction),
                          ",width=", width, ",longest=", longest, op.has_weights ? ",weights" : ""),
@@ -104,6 +105,9 @@ void AddQuantizedCases(CaseTable& table) {
       AddQuantizedBag(table, {.bits = bits}, width, 6);
       if (width > 1000) continue;
       AddQuantizedBag(table, {.reduction = Reduction::kMax, .bits = bits}, width, 6);
+    }
+    for (const int64_t width : {6, 102}) {
+      AddQuantizedBag(table, {.bits = bits}, width, 47, /*pads=*/false);
     }
     AddQuantizedBag(table, {.reduction = Reduction::kMin, .bits = bits}, 40, 6);
     AddQuantizedBag(table, {.has_weights = true, .bits = bits}, 40, 6);

@@ -156,14 +156,38 @@ HWY_INLINE int64_t ReduceCodes(D d, float* to, const BagColumns& bag, int64_t fi
 #pragma GCC unroll 8
   for (auto& total : totals) total = hn::Set(d, kMax ? -INFINITY : 0);
   int64_t rows = end - begin;
-  const int64_t fetch_end = lookup.ids.count - kAhead;
-  for (int64_t i = begin; i < end; ++i) {
-    if (HWY_LIKELY(i < fetch_end)) {
-      const std::byte* next = lookup.Row(lookup.ids[i + kAhead]);
-      for (int64_t at = 0; at < kBytes * lanes; at += kLine) Prefetch(next, first + at);
-      Prefetch(next, first + kBytes * lanes - 1);
-      Prefetch(next, trailer_at + kBits - 1);
+  const auto fetch = [&](int64_t i) HWY_ATTR __attribute__((always_inline)) {
+    if (HWY_UNLIKELY(i + kAhead >= lookup.ids.count)) return;
+    const std::byte* next = lookup.Row(lookup.ids[i + kAhead]);
+    for (int64_t at = 0; at < kBytes * lanes; at += kLine) Prefetch(next, first + at);
+    if (first + kBytes * lanes != trailer_at) Prefetch(next, first + kBytes * lanes - 1);
+    Prefetch(next, trailer_at + kBits - 1);
+  };
+  int64_t i = begin;
+  // Adding four rows' biases as one spares a fifth of the arithmetic. More would cost accuracy, as
+  // the totals would stray further from zero.
+  for (; kPlain && i + 4 <= end; i += 4) {
+    const auto is_row = [&](int r) { return lookup.IsRow(lookup.ids[i + r]); };
+    if (HWY_UNLIKELY(!is_row(0) || !is_row(1) || !is_row(2) || !is_row(3))) break;
+    float biases = 0;
+#pragma GCC unroll 4
+    for (int r = 0; r < 4; ++r) {
+      fetch(i + r);
+      const std::byte* row = lookup.Row(lookup.ids[i + r]);
+      const auto scale = hn::Set(d, Unaligned<float>(row + trailer_at));
+      biases += Unaligned<float>(row + trailer_at + 4);
+#pragma GCC unroll 8
+      for (int v = 0; v < kBytes; ++v) {
+        const auto* from = reinterpret_cast<const uint8_t*>(row) + first + v * lanes;
+        const auto codes = hn::ConvertTo(d, hn::PromoteTo(ints, hn::LoadU(bytes, from)));
+        totals[v] = hn::MulAdd(codes, scale, totals[v]);
+      }
     }
+#pragma GCC unroll 8
+    for (auto& total : totals) total = hn::Add(total, hn::Set(d, biases));
+  }
+  for (; i < end; ++i) {
+    fetch(i);
     const int64_t id = lookup.ids[i];
     if (HWY_UNLIKELY(!lookup.IsRow(id))) {
       if (!bag.lookup.IsPadding(id)) return -1;
