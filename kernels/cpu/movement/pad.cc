@@ -11,9 +11,9 @@
 namespace tensord::cpu {
 namespace {
 
-constexpr int64_t kStretchBytes = 8192;
+constexpr int64_t kStretchBytes = 4096;
 // The margins of longer rows cost little either way.
-constexpr int64_t kLongestRowBytes = kStretchBytes / 4;
+constexpr int64_t kLongestRowBytes = kStretchBytes / 2;
 
 bool IsConstantLike(const View& part, const View& first) {
   for (int i = 0; i < part.rank(); ++i) {
@@ -57,14 +57,22 @@ class Padder {
   int64_t row_bytes() const { return row_bytes_; }
 
   void WriteRows(int64_t begin, int64_t end) const {
-    alignas(kLineBytes) std::array<std::byte, kStretchBytes> staged;
+    alignas(kLineBytes) std::array<std::byte, kStretchBytes + kLineBytes> staged;
+    // Only whole lines can be streamed, so the end of one stretch waits for the next.
+    int64_t waiting = 0;
     for (const int64_t most = kStretchBytes / row_bytes_; begin < end; begin += most) {
       const int64_t rows = std::min(most, end - begin);
+      const int64_t bytes = rows * row_bytes_;
       std::byte* to = to_ + begin * row_bytes_;
-      std::byte* stretch = stream_ ? staged.data() : to;
-      Fill(stretch, rows * row_bytes_);
+      std::byte* stretch = stream_ ? staged.data() + waiting : to;
+      Fill(stretch, bytes);
       CopyRows(stretch, begin, begin + rows);
-      if (stream_) loops_.copy(to, stretch, rows * row_bytes_, true);
+      if (!stream_) continue;
+      const int64_t rest =
+          begin + rows == end ? 0 : reinterpret_cast<intptr_t>(to + bytes) & (kLineBytes - 1);
+      loops_.copy(to - waiting, staged.data(), waiting + bytes - rest, true);
+      memcpy(staged.data(), stretch + bytes - rest, rest);
+      waiting = rest;
     }
     FinishStreaming(stream_);
   }
@@ -93,6 +101,10 @@ class Padder {
         offset += position * x_.strides[i];
       }
       if (!inside) continue;
+      // Memory would be idle while the stretch is written and the next one filled.
+      for (int64_t at = 0; stream_ && at < count * row_bytes_; at += kLineBytes) {
+        Prefetch(from_, offset * element_ + kStretchBytes + at);
+      }
       loops_.copy_rows(to + (first - begin) * row_bytes_ + before_[last_] * element_, row_bytes_,
                        from_ + offset * element_, x_.strides[down] * element_, count,
                        x_.shape[last_] * element_, false);
