@@ -26,7 +26,10 @@ void Describe(const Place& place, v1::SharedBytes& message) {
 bool HasEnded(const Status& status) {
   constexpr std::array kInconclusive = {Code::kCancelled, Code::kDeadlineExceeded, Code::kInternal,
                                         Code::kUnknown};
-  return status.reason != kConnectionLost && std::ranges::count(kInconclusive, status.code) == 0;
+  if (status.ok()) return true;
+  // Without a reason, the status is not the run's own: a revoked token, say, has cut the call off.
+  return !status.reason.empty() && status.reason != kConnectionLost &&
+         std::ranges::count(kInconclusive, status.code) == 0;
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ class UnaryCall final : public grpc::ServerUnaryReactor, public GrpcCall {
 
  private:
   void End(absl::Status status) override { Finish(Conclude(status)); }
-  // Neither reaction waits, so gRPC need not wake another thread for them.
+  // Neither reaction blocks, and gRPC calls both on a thread of its pool, so it need not wake
+  // another.
   bool InternalInlineable() override { return true; }
   void OnCancel() override { Cancelled(); }
   void OnDone() override {

@@ -127,12 +127,12 @@ class Running {
       const Interruptible interruptible(caller_.cancellation);
       TD_ASSIGN_OR_RETURN(binding_, parts_.plans.Bind(plan_, 0, inputs_.values()));
       demand.work_bytes = binding_->work_bytes;
-      if (demand.work_bytes > kLongWork) peer_.WillTakeLong();
       if (!spec_.is_put && !parts_.placement.gpus().empty()) {
         demand.host_bytes =
             SaturatingAdd(demand.host_bytes, HostBytes(plan_, 0, *binding_, /*on_host=*/false));
       }
     }
+    if (!known || plan_.segments.size() > 1 || demand.work_bytes > kLongWork) peer_.WillTakeLong();
     TD_ASSIGN_OR_RETURN(target_, parts_.placement.Choose(spec_.device, demand));
     const Binding* first = binding_.get();
     if (known && updates && plan_.segments.size() == 1 && in_place_.Find(plan_, *first, inputs_)) {
@@ -181,7 +181,15 @@ class Running {
 
   Task<Turns::Turn> TakeTurn() {
     const absl::Time start = absl::Now();
-    const auto take = [&](auto done) { turns_.Take(caller_.scope, changed_, std::move(done)); };
+    std::atomic<bool> taken = false;
+    // The run does not go on before this has returned.
+    const auto take = [&](auto done) {
+      turns_.Take(caller_.scope, changed_, [&taken, done](Turns::Turn turn) {
+        taken = true;
+        done(std::move(turn));
+      });
+      if (!taken) peer_.WillTakeLong();
+    };
     Turns::Turn turn = co_await Await<Turns::Turn>(take);
     outcome_.timing.queue += absl::Now() - start;
     co_return turn;

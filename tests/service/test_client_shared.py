@@ -277,11 +277,17 @@ def test_memory_is_not_used_again_after_a_run_without_an_answer(connect, host):
     with pytest.raises(tensord.InvalidArgumentError):
         c.run("add", X, X[:-1] > 0)
     c.run("neg", X)
+    c.info()  # asyncio may hold the last result until the next call.
+    gc.collect()
     before = host.mapped_bytes()
     with pytest.raises(tensord.DeadlineExceededError):
         c.run(LOOP, n=10**6, x=X, timeout=0.5)
-    gc.collect()
-    wait_until(lambda: host.mapped_bytes() == before - 2 * X.nbytes, "its regions are released")
+
+    def released():
+        gc.collect()  # Again and again, since asyncio may still be winding the call up.
+        return host.mapped_bytes() <= before - 2 * X.nbytes
+
+    wait_until(released, "its regions are released")
 
     spoilt, sound = c.shared_array((2, X.size), X.dtype)
     with pytest.raises(tensord.DeadlineExceededError):

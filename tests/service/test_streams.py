@@ -63,6 +63,25 @@ def test_messages_that_are_read_ahead_keep_their_order_and_all_their_results(stu
             call.next_result()
 
 
+@pytest.mark.parametrize("apart", [False, True])
+def test_results_do_not_wait_for_a_long_loop_that_follows(start_cpu_server, apart):
+    server = start_cpu_server("--max-iterations", 1 << 30)
+    body = {
+        "inputs": [{"name": name} for name in ("i", "go", "v")],
+        "nodes": [{"op": "neg", "inputs": ["v"], "outputs": ["w"]}],
+        "outputs": ["go", "w"],
+    }
+    endless = request(
+        nodes=[{"op": "loop", "inputs": ["n", "", "x"], "outputs": ["y"], "graphs": {"body": body}}],
+        inputs=[wire.tensor(np.array(1 << 30), name="n"), wire.tensor(X, name="x")],
+    )
+    quick = [request(op="neg", inputs=[X])] * 100
+    messages = [runs(*quick), runs(endless)] if apart else [runs(*quick, endless)]
+    with OpenCall(server.stub.RunStream, *messages) as call:
+        for _ in quick:
+            assert_same(output(call.next_result()), -X)
+
+
 def test_slow_and_quick_runs_answer_in_order(server):
     server.client.put("big", np.ones(4 * MIB, np.float32))
     slow = {"op": "scale", "inputs": [{"ref": "big"}], "encoding": "text"}

@@ -115,7 +115,8 @@ class Placement:
             return result
         except _errors.TensordError as error:
             lost = isinstance(error, _errors.UnavailableError) and not error.reason
-            ended = not lost and not isinstance(error, _INCONCLUSIVE)
+            # Without a reason, the call was cut off, as by a revoked token.
+            ended = bool(error.reason) and not isinstance(error, _INCONCLUSIVE)
             again = lost and repeatable and not self._callers_own and self._caller._retries > 0
             if not again and error.reason != "REGION_NOT_FOUND":
                 raise
