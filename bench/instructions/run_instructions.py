@@ -3,9 +3,10 @@
 import argparse
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import grpc
 import numpy as np
@@ -15,6 +16,7 @@ import tensord
 from tensord.v1 import tensor_service_pb2 as pb
 
 ROUNDS = 3
+X = np.array([1, 2, 3, 4], np.float32)
 SERVICE = "/tensord.v1.TensorService/"
 
 
@@ -29,11 +31,10 @@ class Workload:
 
 
 def halve() -> tuple[pb.RunRequest, bytes]:
-    x = np.float32([1, 2, 3, 4])
     run = pb.RunRequest(op="scale")
     run.attrs["scale"].number_value = 0.5
-    run.inputs.add(dtype="float32", shape=x.shape, data=x.tobytes())
-    return run, (x / 2).tobytes()
+    run.inputs.add(dtype="float32", shape=X.shape, data=X.tobytes())
+    return run, (X / 2).tobytes()
 
 
 def server_workloads(client: tensord.Client) -> Iterator[Workload]:
@@ -51,21 +52,23 @@ def server_workloads(client: tensord.Client) -> Iterator[Workload]:
     rows = table[ids].tobytes()
     yield Workload("lookup of 256 ids", SERVICE + "Run", lookup.SerializeToString(), rows)
 
-    x = np.float32([1, 2, 3, 4])
-    graph = pb.RunRequest(inputs=[pb.Tensor(name="0", dtype="float32", shape=[4], data=x.tobytes())])
+    graph = pb.RunRequest()
+    graph.inputs.add(name="0", dtype="float32", shape=X.shape, data=X.tobytes())
     for i in range(8):
         graph.nodes.add(op="add", inputs=[str(i), "0"], outputs=[str(i + 1)])
-    yield Workload("graph of 8 nodes", SERVICE + "Run", graph.SerializeToString(), (9 * x).tobytes())
+    yield Workload(
+        "graph of 8 nodes", SERVICE + "Run", graph.SerializeToString(), (9 * X).tobytes()
+    )
 
 
 def send(channel: grpc.Channel, workload: Workload) -> None:
     """One request at a time, so that nothing depends on how they meet."""
-    call: Callable[[bytes], bytes] = channel.unary_unary(workload.method)
     if workload.method.endswith("Stream"):
-        stream = channel.stream_stream(workload.method)  # type: ignore[var-annotated]
+        stream: Any = channel.stream_stream(workload.method)
         replies = list(stream(iter([workload.request] * workload.requests), timeout=120))
     else:
-        replies = [call(workload.request) for _ in range(workload.requests)]
+        call: Any = channel.unary_unary(workload.method)
+        replies = [call(workload.request, 120) for _ in range(workload.requests)]
     if b"".join(replies).count(workload.expected) != workload.requests * workload.runs:
         raise SystemExit(f"{workload.name}: a result is wrong")
 
@@ -92,9 +95,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin-dir", type=Path, required=True)
     parser.add_argument("--filter", default="", help="a regular expression for the rows' names")
-    parser.add_argument("--profiles", type=Path, help="a folder in which to keep each row's profile")
+    parser.add_argument("--profiles", type=Path, help="a folder for each row's profile")
     args = parser.parse_args()
-    print("| for each run | instructions | spread | of them, in the program's own code | allocations |")
+    print("| for each run | instructions | spread | not in a library | allocations |")
     print("|---|--:|--:|--:|--:|")
 
     request = halve()[0].SerializeToString()

@@ -1,10 +1,12 @@
 #ifndef TENSORD_KERNELS_RUNTIME_KERNEL_TABLE_H_
 #define TENSORD_KERNELS_RUNTIME_KERNEL_TABLE_H_
 
+#include <array>
+#include <cstdint>
 #include <string_view>
+#include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "kernels/graph/binding.h"
 
@@ -23,14 +25,30 @@ class KernelTable {
 
  protected:
   // Kernels are numbered in the order in which they are added.
-  void AddKind(const PrimitiveKind* kind, DTypeSet dtypes);
+  void AddKind(const PrimitiveKind* kind, DTypeSet dtypes) {
+    guesses_[Hash(kind)] = static_cast<uint8_t>(kinds_.size());
+    kinds_.emplace_back(kind, dtypes);
+  }
   // The number of the step's kernel, or the count of them if there is none.
-  size_t NumberOf(const Step& step) const;
+  size_t NumberOf(const Step& step) const {
+    const PrimitiveKind* kind = step.primitive.kind();
+    size_t i = guesses_[Hash(kind)];
+    if (i < kinds_.size() && kinds_[i].first == kind) return i;
+    i = 0;
+    while (i < kinds_.size() && kinds_[i].first != kind) ++i;
+    return i;
+  }
 
  private:
+  // Not one of Abseil's tables: the GPU's benchmark links the kernels without that library.
+  static constexpr size_t kGuesses = 1024;
+  static size_t Hash(const PrimitiveKind* kind) {
+    return reinterpret_cast<uintptr_t>(kind) / sizeof(PrimitiveKind) % kGuesses;
+  }
+
   std::string_view device_;
-  absl::flat_hash_map<const PrimitiveKind*, size_t> numbers_;
-  std::vector<DTypeSet> dtypes_;  // By number.
+  std::array<uint8_t, kGuesses> guesses_ = {};
+  std::vector<std::pair<const PrimitiveKind*, DTypeSet>> kinds_;
 };
 
 }  // namespace tensord

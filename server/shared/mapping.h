@@ -22,7 +22,8 @@ class SharedFile {
   // A plain file directly within this folder.
   absl::StatusOr<SharedFile> Open(std::string_view name) const;
 
-  SharedFile(SharedFile&& other) noexcept : fd_(std::exchange(other.fd_, -1)), id_(other.id_) {}
+  SharedFile(SharedFile&& other) noexcept
+      : fd_(std::exchange(other.fd_, -1)), id_(std::move(other.id_)) {}
   SharedFile& operator=(SharedFile&&) = delete;
   ~SharedFile();
 

@@ -152,7 +152,10 @@ def test_outputs_without_enough_room_come_back_as_usual(sharing):
     rooms = [region.room(64, 7), {}, region.room(128, 8), region.room(256, 8)]
     fields = {"op": "split", "attrs": {"num_outputs": 3}, "shared_outputs": rooms}
     request = wire.request(inputs=[region.put(x)], **fields)
-    for reply in (sharing.server.stub.Run(request), *wire.stream(sharing.server.stub, wire.runs(request))):
+    for reply in (
+        sharing.server.stub.Run(request),
+        *wire.stream(sharing.server.stub, wire.runs(request)),
+    ):
         first, second, third = reply.outputs
         assert [wire.array(first).tolist(), wire.array(second).tolist()] == [[0, 1], [2, 3]]
         assert region.get(third).tolist() == [4, 5]

@@ -72,7 +72,9 @@ def test_results_do_not_wait_for_a_long_loop_that_follows(start_cpu_server, apar
         "outputs": ["go", "w"],
     }
     endless = request(
-        nodes=[{"op": "loop", "inputs": ["n", "", "x"], "outputs": ["y"], "graphs": {"body": body}}],
+        nodes=[
+            {"op": "loop", "inputs": ["n", "", "x"], "outputs": ["y"], "graphs": {"body": body}}
+        ],
         inputs=[wire.tensor(np.array(1 << 30), name="n"), wire.tensor(X, name="x")],
     )
     quick = [request(op="neg", inputs=[X])] * 100
