@@ -62,7 +62,7 @@ def server_workloads(client: tensord.Client) -> Iterator[Workload]:
 
 
 def send(channel: grpc.Channel, workload: Workload) -> None:
-    """One request at a time, so that nothing depends on how they meet."""
+    """One call at a time, so that nothing depends on how calls meet."""
     if workload.method.endswith("Stream"):
         stream: Any = channel.stream_stream(workload.method)
         replies = list(stream(iter([workload.request] * workload.requests), timeout=120))
