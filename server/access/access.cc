@@ -1,6 +1,7 @@
 #include "server/access/access.h"
 
 #include <arpa/inet.h>
+#include <openssl/crypto.h>
 
 #include <algorithm>
 
@@ -84,6 +85,9 @@ Access::Access(const AccessSettings& settings) : settings_(settings) {
 
 absl::StatusOr<std::unique_ptr<Access>> Access::Open(const AccessSettings& settings,
                                                      std::string_view listen) {
+  // Before OpenSSL's first use. Nothing joins gRPC's threads, so one may still be ending, and
+  // freeing its part of OpenSSL's state, when the handlers of exit would tear that down.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   TD_RETURN_IF_ERROR(CheckSettings(settings, listen));
   std::unique_ptr<Access> access(new Access(settings));
   if (settings.has_tokens()) {
